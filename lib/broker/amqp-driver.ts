@@ -1,4 +1,5 @@
 import type { Socket } from 'node:net';
+import type { Writable } from 'node:stream';
 import { connect } from 'amqplib';
 import type { Channel as AmqpChannel, ChannelModel, ConfirmChannel, Message as AmqpMessage } from 'amqplib';
 import { SetupError } from '../policy/errors.js';
@@ -7,11 +8,12 @@ import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { MAX_HEADER_BYTES } from '../wire/sendable.js';
 import type { Channel, ChannelOptions, ConnectOptions, Connection, Driver, QueueCounts } from './driver.js';
+import { FrameWriter } from './frame-writer.js';
 import { atMost, sleep } from './timing.js';
 
 const CONNECT_TIMEOUT_MS = 5_000;
 const CLOSE_TIMEOUT_MS = 1_000;
-/** How much may be gathered into one write. */
+/** Publishing pauses while the socket has this much unsent. */
 const WRITE_BUFFER_BYTES = 256 * 1024;
 /** The most that the other properties can add to the frame that holds the headers. */
 const PROPERTIES_BYTES = 2_600;
@@ -21,6 +23,14 @@ const REFUSALS: readonly (readonly [sign: RegExp, problem: string])[] = [
   [/Expected ConnectionOpenOk/, 'refused the virtual host; check that it exists and that the user has access to it'],
   [/certificate/i, 'has a certificate that is not trusted; check the host name and the ca in the tls option'],
 ];
+
+/** What amqplib's types leave out. package.json holds amqplib to the minor version in which this was checked. */
+interface InnerConnection {
+  readonly stream: Socket;
+  readonly frameMax: number;
+  /** By channel number. */
+  readonly channels: readonly ({ readonly buffer: Writable } | null)[];
+}
 
 export const amqpDriver: Driver = { connect: openConnection, wait: sleep };
 
@@ -44,8 +54,9 @@ async function openConnection(url: string, options: ConnectOptions): Promise<Con
 }
 
 function adaptConnection(model: ChannelModel, options: ConnectOptions): Connection {
-  const { stream: socket, frameMax } = model.connection as unknown as { stream: Socket; frameMax: number };
-  gatherWrites(socket);
+  const inner = model.connection as unknown as InnerConnection;
+  const { stream: socket, frameMax } = inner;
+  const writer = new FrameWriter(socket);
   // Every error is followed by 'close', which reports it.
   model.on('error', () => undefined);
   model.on('blocked', (reason: string) => options.onBlocked(reason));
@@ -60,25 +71,13 @@ function adaptConnection(model: ChannelModel, options: ConnectOptions): Connecti
     maxHeaderBytes: Math.min(MAX_HEADER_BYTES, frameMax - PROPERTIES_BYTES),
     openChannel: async (channelOptions = {}) => {
       const channel = await (channelOptions.confirm ? model.createConfirmChannel() : model.createChannel());
+      writer.takeOver(inner.channels[(channel as unknown as { ch: number }).ch]?.buffer as Writable);
       return new AmqpChannelAdapter(channel, channelOptions);
     },
     close: async () => {
       await atMost(CLOSE_TIMEOUT_MS, model.close());
       socket.destroy(new Error('the broker did not answer the close'));
     },
-  };
-}
-
-/** amqplib writes each frame on its own. Corking makes one system call of all that it writes in a turn. */
-function gatherWrites(socket: Socket): void {
-  const write = socket.write.bind(socket);
-  const uncork = (): void => socket.uncork();
-  socket.write = (chunk: Uint8Array): boolean => {
-    if (!socket.writableCorked) {
-      socket.cork();
-      process.nextTick(uncork);
-    }
-    return write(chunk);
   };
 }
 
