@@ -1,15 +1,15 @@
-import { randomUUID } from 'node:crypto';
 import { reasonOf } from '../policy/reason.js';
 import { MAX_TIMER_MS, problemsWith, rule, whole } from '../policy/schema.js';
 import { encodeBody } from '../wire/body.js';
 import type { Codec } from '../wire/body.js';
+import { newMessageId } from '../wire/message-id.js';
 import { DIRECT_REPLY_TO, PERSISTENT } from '../wire/message.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import { isTable } from '../wire/sendable.js';
 import { unsent } from './sender.js';
 
 export interface PublishOptions {
-  /** Default: a random UUID. Give the same one again when you repeat a publish that may have arrived. */
+  /** Default: 30 random hex digits. Give the same one again when you repeat a publish that may have arrived. */
   messageId?: string;
   headers?: Headers;
   /** Default true: a message that reaches no queue is an error. */
@@ -62,7 +62,7 @@ export function compose(
       body,
       mandatory: options.mandatory !== false,
       deliveryMode: options.persistent === false ? 1 : PERSISTENT,
-      messageId: options.messageId ?? randomUUID(),
+      messageId: options.messageId ?? newMessageId(),
       timestamp: options.timestamp ?? Math.floor(Date.now() / 1_000),
       contentType: options.contentType ?? contentType,
       contentEncoding: options.contentEncoding,

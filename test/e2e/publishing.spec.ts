@@ -29,7 +29,7 @@ describe('a publish', () => {
     const [message] = await broker.take(queue);
     expect(json(message)).toEqual({ a: 1 });
     expect(message.properties).toMatchObject({ deliveryMode: 2, contentType: 'application/json' });
-    expect(message.properties.messageId).toMatch(/^[0-9a-f-]{36}$/);
+    expect(message.properties.messageId).toMatch(/^[0-9a-f]{30}$/);
     expect(Math.abs(message.properties.timestamp - Date.now() / 1_000)).toBeLessThan(60);
     expect(proxy.connections).toBe(1);
   });

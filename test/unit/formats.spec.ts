@@ -6,6 +6,7 @@ import { matchesTopic } from '../../lib/topology/matching.js';
 import { decodeBody, encodeBody } from '../../lib/wire/body.js';
 import { copyOf, shedToFit } from '../../lib/wire/copy.js';
 import { historyOf } from '../../lib/wire/history.js';
+import { newMessageId } from '../../lib/wire/message-id.js';
 import { nestsDeeperThan, textNestsDeeperThan } from '../../lib/wire/nesting.js';
 import { assertSendable } from '../../lib/wire/sendable.js';
 
@@ -106,4 +107,9 @@ it('sheds a copy until it can be sent, and keeps its own headers and the small o
     }
   });
   fc.assert(property, { ...seeded, numRuns: 100 });
+});
+
+it('gives message ids of one length that do not repeat', () => {
+  const ids = new Set(Array.from({ length: 1_000 }, newMessageId));
+  expect([...ids].filter((id) => /^[0-9a-f]{30}$/.test(id))).toHaveLength(1_000);
 });
