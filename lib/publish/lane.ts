@@ -3,6 +3,7 @@ import { NOT_FOUND, replyCodeOf } from '../broker/driver.js';
 import type { Channel, Connection } from '../broker/driver.js';
 import type { Link } from '../broker/link.js';
 import { backoffMs, sleep } from '../broker/timing.js';
+import { Chain } from '../policy/chain.js';
 import type { PublishErrorCode } from '../policy/errors.js';
 import { Fifo } from '../policy/fifo.js';
 import { reasonOf } from '../policy/reason.js';
@@ -28,7 +29,7 @@ const SAFE_BODY_BYTES = 4_096;
  */
 export class Lane {
   private readonly waiting = new Fifo<Parcel>();
-  private readonly unconfirmed = new Set<Parcel>();
+  private readonly unconfirmed = new Chain<Parcel>();
   private unconfirmedBytes = 0;
   private channel: Channel | undefined;
   private isOpening = false;
@@ -124,7 +125,7 @@ export class Lane {
 
   private confirm(parcel: Parcel, accepted: boolean): void {
     const { body, userId } = parcel.message;
-    if (!this.unconfirmed.delete(parcel)) return;
+    if (!this.unconfirmed.remove(parcel)) return;
     this.unconfirmedBytes -= body.length;
     this.awaitsLoner = false;
     this.largestAccepted = Math.max(this.largestAccepted, body.length, SAFE_BODY_BYTES);
@@ -171,8 +172,7 @@ export class Lane {
   }
 
   private onClose(channel: Channel, refusal: Error | undefined): void {
-    const unanswered = [...this.unconfirmed];
-    this.unconfirmed.clear();
+    const unanswered = this.unconfirmed.takeAll();
     this.channel = this.acceptedUserId = undefined;
     this.unconfirmedBytes = 0;
     this.largestAccepted = -1;

@@ -1,3 +1,4 @@
+import { Chained } from '../policy/chain.js';
 import { PublishError } from '../policy/errors.js';
 import type { PublishErrorCode } from '../policy/errors.js';
 import { show } from '../policy/schema.js';
@@ -16,7 +17,7 @@ export interface SendOptions {
 }
 
 /** A message on its way to a confirm. */
-export class Parcel {
+export class Parcel extends Chained {
   /** Its promise is settled. */
   isDone = false;
   /** It has been on a channel that gave no word about it. */
@@ -30,7 +31,9 @@ export class Parcel {
     readonly options: SendOptions,
     readonly deadline: number,
     private readonly onDone: (error?: PublishError) => void,
-  ) {}
+  ) {
+    super();
+  }
 
   finish(error?: PublishError): void {
     if (this.isDone) return;

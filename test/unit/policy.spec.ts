@@ -3,6 +3,7 @@ import { BadRequestException, HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import fc from 'fast-check';
 import { optimalPrefetch, PermanentError, PublishError, TransientError } from '../../lib/index.js';
+import { Chain, Chained } from '../../lib/policy/chain.js';
 import { diagnose } from '../../lib/policy/classify.js';
 import { couldRequeue, decide } from '../../lib/policy/decide.js';
 import { Fifo } from '../../lib/policy/fifo.js';
@@ -143,4 +144,26 @@ it('Fifo behaves as an array does, across its compactions', () => {
     expect([taken, fifo.toArray(), fifo.length, fifo.first]).toEqual([expected, model, model.length, model[0]]);
   });
   fc.assert(property, { ...seeded, numRuns: 50 });
+});
+
+it('Chain behaves as a Set does', () => {
+  const moves = fc.array(fc.tuple(fc.constantFrom('add', 'add', 'remove', 'remove', 'takeAll'), fc.nat(5)));
+  const property = fc.property(moves, (steps) => {
+    const items = Array.from({ length: 6 }, () => new Chained());
+    const places = (some) => [...some].map((item) => items.indexOf(item));
+    const [chain, model] = [new Chain(), new Set<Chained>()];
+    for (const [move, at] of steps) {
+      if (move === 'remove') expect(chain.remove(items[at])).toBe(model.delete(items[at]));
+      if (move === 'add' && !model.has(items[at])) {
+        chain.add(items[at]);
+        model.add(items[at]);
+      }
+      if (move === 'takeAll') {
+        expect(places(chain.takeAll())).toEqual(places(model));
+        model.clear();
+      }
+      expect([places(chain), chain.size]).toEqual([places(model), model.size]);
+    }
+  });
+  fc.assert(property, seeded);
 });
