@@ -1,26 +1,29 @@
 import type { Channel } from '../broker/driver.js';
+import { Chain, Chained } from '../policy/chain.js';
 
 export type Verdict = 'ack' | 'requeue' | 'reject';
 export type Acknowledger = Pick<Channel, Verdict>;
 
 /** A delivery's place in the ledger. Only the ledger writes these fields. */
-export class Entry {
+export class Entry extends Chained {
   /** `held` until its first verdict, `ready` until that is sent, and `gone` once sent or taken back by the broker. */
   state: 'held' | 'ready' | 'gone' = 'held';
   verdict: Verdict = 'ack';
-  previous: this | undefined = undefined;
-  next: this | undefined = undefined;
 
-  constructor(readonly tag: number) {}
+  constructor(
+    readonly tag: number,
+    readonly bytes: number,
+  ) {
+    super();
+  }
 }
 
 /** The unsettled deliveries of one channel, oldest first. It sends each verdict once, in as few frames as is safe. */
 export class AckLedger<Delivery extends Entry> {
-  /** Deliveries that the broker still counts against the window. */
-  size = 0;
+  /** Of the bodies of the deliveries that `size` counts. */
+  bytes = 0;
 
-  private oldest: Delivery | undefined;
-  private newest: Delivery | undefined;
+  private readonly unsettled = new Chain<Delivery>();
   private ready: Delivery[] = [];
 
   /** `requestFlush` is called when the first verdict of a round is in; it must lead to a call of `flush`. */
@@ -29,13 +32,15 @@ export class AckLedger<Delivery extends Entry> {
     private readonly requestFlush: () => void,
   ) {}
 
+  /** Deliveries that the broker still counts against the window. */
+  get size(): number {
+    return this.unsettled.size;
+  }
+
   /** Deliveries must be added in the order of their tags. */
   add(delivery: Delivery): void {
-    delivery.previous = this.newest;
-    if (this.newest) this.newest.next = delivery;
-    else this.oldest = delivery;
-    this.newest = delivery;
-    this.size++;
+    this.unsettled.add(delivery);
+    this.bytes += delivery.bytes;
   }
 
   /** The first verdict wins. Returns whether this was it. */
@@ -49,11 +54,11 @@ export class AckLedger<Delivery extends Entry> {
 
   /** Sends the verdicts that are ready, and returns the number of frames that took. */
   flush(): number {
-    const { ready } = this;
+    const { ready, unsettled } = this;
     this.ready = [];
     let frames = 0;
     // `multiple` covers every older tag on the channel, so it serves only a run that starts at the oldest.
-    for (let first = this.oldest; first?.state === 'ready'; first = this.oldest) {
+    for (let first = unsettled.oldest; first?.state === 'ready'; first = unsettled.oldest) {
       let last = first;
       while (first.verdict !== 'reject' && last.next?.state === 'ready' && last.next.verdict === first.verdict) {
         const { next } = last;
@@ -73,11 +78,8 @@ export class AckLedger<Delivery extends Entry> {
 
   /** The channel has closed. Returns the deliveries that went back to the broker; none can be settled any more. */
   close(): Delivery[] {
-    const returned: Delivery[] = [];
-    for (let delivery = this.oldest; delivery; delivery = this.oldest) {
-      returned.push(delivery);
-      this.remove(delivery);
-    }
+    const returned = [...this.unsettled];
+    for (const delivery of returned) this.remove(delivery);
     return returned;
   }
 
@@ -87,13 +89,8 @@ export class AckLedger<Delivery extends Entry> {
   }
 
   private remove(delivery: Delivery): void {
-    const { previous, next } = delivery;
-    if (previous) previous.next = next;
-    else this.oldest = next;
-    if (next) next.previous = previous;
-    else this.newest = previous;
-    delivery.previous = delivery.next = undefined;
+    this.unsettled.remove(delivery);
+    this.bytes -= delivery.bytes;
     delivery.state = 'gone';
-    this.size--;
   }
 }

@@ -30,6 +30,8 @@ export class Job extends Entry implements MessageInfo {
   /** It has waited in the process, so a redelivery would not show its count of attempts. */
   hasWaited = false;
 
+  /** Its body has been decoded and routed, which gives the fields below. */
+  isRead = false;
   handler: Handler | undefined = undefined;
   payload: unknown = undefined;
   /** The validated payload, in a batch. */
@@ -41,10 +43,10 @@ export class Job extends Entry implements MessageInfo {
   orderKey: string | undefined = undefined;
 
   constructor(
-    readonly message: Message,
+    public message: Message,
     readonly subscription: Subscription,
   ) {
-    super(message.fields.deliveryTag);
+    super(message.fields.deliveryTag, message.content.length);
   }
 
   get messageId(): string | undefined {
@@ -62,6 +64,8 @@ export class Job extends Entry implements MessageInfo {
 
   /** The first verdict wins. Returns whether this was it. */
   settle(verdict: Verdict): boolean {
+    // The job lives on until its verdict is sent, by when a large payload would have outlived a garbage collection.
+    this.payload = undefined;
     return this.subscription.settle(this, verdict);
   }
 

@@ -42,7 +42,7 @@ export class OrderedTrials {
       if (scheduler.isHalted) return void until(() => !job.isHeld || !scheduler.isHalted).then(() => this.hold(job));
       const fingerprint = fingerprintOf(job.message);
       const before = await this.record(job, fingerprint, (deaths) => Math.min(deaths + 1, FATAL_DEATHS_ALONE));
-      if (before < FATAL_DEATHS_ALONE) await this.pipeline.runSuspect(job, true);
+      if (before < FATAL_DEATHS_ALONE) await this.pipeline.runSuspect(job);
       else await this.pipeline.settler.killer(job);
       this.survived.add(fingerprint);
       await until(() => this.pipeline.settler.busy === 0, 1_000);

@@ -61,7 +61,7 @@ export class Pipeline implements Executor {
     this.scheduler = new Scheduler(settings.concurrency, this);
     this.copier = new Copier(topology, sender, reporter);
     this.deduper = dedupeStore && new Deduper(dedupeStore, settings.name, reporter);
-    const rerun = (job: Job): void => this.start(job);
+    const rerun = (job: Job): void => (job.isRead ? this.start(job) : this.accept(job));
     const release = (job: Job): void => this.release(job);
     this.settler = new Settler({
       settings,
@@ -106,8 +106,8 @@ export class Pipeline implements Executor {
   }
 
   /** Runs a suspect by itself, past the gate. Resolves when it has ended, or its channel has. */
-  async runSuspect(job: Job, isRead = false): Promise<void> {
-    if (!job.isHeld || (!isRead && !this.read(job))) return;
+  async runSuspect(job: Job): Promise<void> {
+    if (!job.isHeld || !this.read(job)) return;
     if (!job.handler) return this.fail(job, unmatched(job));
     const run = new Run(job, job.handler);
     run.passesGate = true;
@@ -178,8 +178,8 @@ export class Pipeline implements Executor {
 
   private read(job: Job): boolean {
     try {
-      this.reader.readBody(job);
-      return true;
+      if (!job.isRead) this.reader.readBody(job);
+      return (job.isRead = true);
     } catch (error) {
       this.fail(job, { error });
       return false;

@@ -1,6 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import type { QueueSettings } from '../policy/handler-options.js';
 import { MAX_AUTO_PREFETCH, MAX_PREFETCH_BYTES, optimalPrefetch } from '../policy/prefetch.js';
+import type { Job } from './job.js';
+import { Overflow } from './overflow.js';
 import type { Pipeline } from './pipeline.js';
 import type { Subscription } from './subscription.js';
 
@@ -25,6 +27,7 @@ export class PrefetchTuner {
 
   private readonly batchSize: number;
   private readonly slots: number;
+  private readonly overflow: Overflow;
 
   private messageBytes = 0;
   private pingMs = 0;
@@ -44,6 +47,8 @@ export class PrefetchTuner {
     this.slots = settings.concurrency * this.batchSize;
     const first = Math.ceil(settings.concurrency * FIRST_WINDOW_PER_SLOT);
     this.window = Math.min(Math.max(first, this.batchSize > 1 ? 2 * this.batchSize : 0), this.maxCount);
+    const { window } = this;
+    this.overflow = new Overflow(subscription, pipeline, window, () => this.setWindow(window));
     this.seen = { ended: pipeline.scheduler.ended, endedMs: pipeline.scheduler.endedMs };
   }
 
@@ -52,11 +57,15 @@ export class PrefetchTuner {
     return this.ping(performance.now());
   }
 
-  onDelivery(bytes: number): void {
+  /** Returns false for a delivery that there is no room for, which goes back to the broker. */
+  admits(job: Job): boolean {
+    const { bytes } = job;
     // Rises fast and falls slowly, as it guards memory.
     this.messageBytes += (bytes - this.messageBytes) / (bytes > this.messageBytes ? 8 : 32);
-    if (this.subscription.received !== this.awaited.delivery) return;
-    this.refillMs = Math.min(this.refillMs, performance.now() - this.awaited.sentAt);
+    if (this.subscription.received === this.awaited.delivery) {
+      this.refillMs = Math.min(this.refillMs, performance.now() - this.awaited.sentAt);
+    }
+    return !this.overflow.takes(job);
   }
 
   onFlush(): void {
@@ -110,14 +119,18 @@ export class PrefetchTuner {
 
   private async resize(window: number, handlingMs: number): Promise<void> {
     const isShrinking = window < this.window;
-    this.window = window;
-    this.isOversizedSince = undefined;
-    await this.subscription.setWindow(window);
+    await this.setWindow(window);
     const { scheduler, settler } = this.pipeline;
     const keep = Math.ceil((HAND_BACK_AFTER_MS / handlingMs) * this.settings.concurrency);
     if (!isShrinking || scheduler.waiting <= keep) return;
     // By copy, since a nack would count as an attempt.
     for (const job of scheduler.takeSurplus(keep).flatMap((run) => run.jobs)) void settler.postponed(job, 0);
+  }
+
+  private setWindow(window: number): Promise<void> {
+    this.window = window;
+    this.isOversizedSince = undefined;
+    return this.subscription.setWindow(window);
   }
 
   private async ping(now: number): Promise<void> {

@@ -152,8 +152,8 @@ export class Session implements GateMember {
   }
 
   private receive(job: Job): void {
-    this.tuner?.onDelivery(job.message.content.length);
     this.pipeline.reader.readHistory(job, this.topology.counting);
+    if (this.tuner && !this.hasStopped && !this.tuner.admits(job)) return;
     // Cancelled first, so that the probe's ack does not fetch another.
     if (this.isProbe) void this.main.setWindow(0).then(() => this.dispatch(job));
     else this.dispatch(job);

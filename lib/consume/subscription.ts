@@ -74,6 +74,10 @@ export class Subscription {
     return this.ledger.size;
   }
 
+  get heldBytes(): number {
+    return this.ledger.bytes;
+  }
+
   settle(job: Job, verdict: Verdict): boolean {
     return this.ledger.settle(job, verdict);
   }

@@ -69,6 +69,42 @@ describe("prefetch: 'auto'", () => {
     expect([new Set(done).size, attempts]).toEqual([14_000, new Set([1])]);
   });
 
+  it.each(['quorum', 'classic'])(
+    'turns large bodies away from a window that grew on small ones, on a %s queue, and loses none',
+    async (queueType) => {
+      const [small, large] = [20_000, 500];
+      const broker = await openBroker();
+      const proxy = await openProxy(brokerUrl, { delayMs: 5 });
+      const queue = broker.name();
+      const [stuck, attempts, done] = [latch(), new Set(), []];
+      let [largeTaken, widest] = [0, 0];
+      const decode = (body) => void (body.length > 1_000 && largeTaken++);
+      const worker = await startWorker(
+        handler({ queue, queueType }, async ({ n, padding }, { attempt }) => {
+          attempts.add(attempt);
+          if (padding) await stuck.opened;
+          else widest = Math.max(widest, healthOf(worker, queue).prefetch);
+          done.push(n);
+        }),
+        { url: proxy.url, codec: { decode } },
+      );
+      await worker.server.pause();
+      const padding = 'x'.repeat(2 ** 19);
+      const payloads = range(small + large).map((n) => (n < small ? { n } : { n, padding }));
+      await broker.publishAll('', queue, payloads);
+      worker.server.resume();
+      await waitFor(() => done.length === small && largeTaken > 0 && healthOf(worker, queue).prefetch < 100);
+      await waitFor(() => healthOf(worker, queue).held < 200);
+      expect(widest).toBeGreaterThan(large);
+      // 128 make 64 MiB, and the narrow window lets in some more.
+      expect(largeTaken).toBeLessThan(250);
+
+      stuck.open();
+      await waitFor(() => done.length >= small + large);
+      expect([done.length, new Set(done).size, attempts]).toEqual([small + large, small + large, new Set([1])]);
+    },
+  );
+
   it('holds fewer messages when they are large', async () => {
     const broker = await openBroker();
     const queue = broker.name();

@@ -7,7 +7,7 @@ import { startRabbit } from '../../scripts/services/rabbitmq.js';
 import { compile, handler, startWorker } from '../support/app.js';
 import { json, openBroker } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
-import { range, waitFor } from '../support/wait.js';
+import { latch, range, waitFor } from '../support/wait.js';
 
 // These tests restart a broker, raise alarms on it and add accounts to it, so it is one of their own.
 let node;
@@ -18,6 +18,17 @@ const failsAsTold = ({ permanent, failures }, { attempt }) => {
   if (permanent) throw new PermanentError('no');
   if (attempt <= failures) throw new Error('not yet');
 };
+
+async function blockPublishing({ server, publisher }) {
+  await node.ctl('set_vm_memory_high_watermark', '0');
+  cleanUp(() => node.ctl('set_vm_memory_high_watermark', '0.6'));
+  await waitFor(() =>
+    publisher.publish('amq.topic', 'x', {}, { mandatory: false }).then(
+      () => false,
+      () => server.health().publishing === 'blocked',
+    ),
+  );
+}
 
 it('consumes over TLS, and says so when the certificate is not trusted', async () => {
   const broker = await openBroker(node.url);
@@ -70,18 +81,28 @@ it('retries in the process and rejects dead letters while publishing is blocked'
   const { server, publisher, events } = await startWorker(controller, { url: node.url, publishTimeoutMs: 300 });
   await server.pause();
   await broker.publishAll('', queue, [{ failures: 2 }, { permanent: true }, ...range(100).map(() => ({}))]);
-  await node.ctl('set_vm_memory_high_watermark', '0');
-  cleanUp(() => node.ctl('set_vm_memory_high_watermark', '0.6'));
-  await waitFor(() =>
-    publisher.publish('amq.topic', 'x', {}, { mandatory: false }).then(
-      () => false,
-      () => server.health().publishing === 'blocked',
-    ),
-  );
+  await blockPublishing({ server, publisher });
   server.resume();
   await waitFor(() => events.handled.length === 101 && events.deadLetter.length === 1);
   expect((await broker.take(`${queue}.dead`))[0].properties.headers['x-death']).toMatchObject([{ reason: 'rejected' }]);
   expect(await broker.count(queue)).toBe(0);
+});
+
+it('runs the large bodies that it cannot copy away from a full window while publishing is blocked', async () => {
+  const broker = await openBroker(node.url);
+  const queue = broker.name();
+  const stuck = latch();
+  const controller = handler({ queue, queueType: 'classic', maxRetries: 0 }, ({ padding }) => padding && stuck.opened);
+  const { server, publisher, events } = await startWorker(controller, { url: node.url, publishTimeoutMs: 300 });
+  await server.pause();
+  const [small, large] = [range(20_000).fill({} as any), range(60).fill({ padding: 'x'.repeat(2 ** 21) } as any)];
+  await broker.publishAll('', queue, [...small, ...large]);
+  await blockPublishing({ server, publisher });
+  server.resume();
+  await waitFor(() => events.handled.length === small.length && server.health().queues[queue].held === large.length);
+  stuck.open();
+  await waitFor(() => events.handled.length === small.length + large.length);
+  expect([events.retry, events.deadLetter]).toEqual([[], []]);
 });
 
 it('keeps a waiting and a dead message of delivery mode 1 through a restart, and consumes again', async () => {

@@ -37,7 +37,7 @@ function play(steps) {
 
   for (const { kind, pick, verdict } of [...steps, { kind: 'flush' }]) {
     if (kind === 'deliver' && !isClosed) {
-      entries.push(new Entry(entries.length + 1));
+      entries.push(new Entry(entries.length + 1, 10));
       outstanding.add(entries.length);
       ledger.add(entries.at(-1));
     } else if (kind === 'settle' && entries.length) {
@@ -54,7 +54,7 @@ function play(steps) {
       isClosed = true;
     }
     if (kind === 'flush') expect([...outstanding].filter((tag) => wanted.has(tag))).toEqual([]);
-    expect(ledger.size).toBe(outstanding.size);
+    expect([ledger.size, ledger.bytes]).toEqual([outstanding.size, 10 * outstanding.size]);
   }
   return multiples;
 }
