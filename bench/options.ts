@@ -5,7 +5,7 @@ import type { Plan } from './rounds.js';
 import { ROWS } from './rows.js';
 import type { Entry, Row } from './rows.js';
 
-const DEFAULT_ROUNDS = 3;
+const DEFAULT_ROUNDS = 5;
 
 const ROW_IDS = ROWS.map(({ id }) => id);
 const CONTENDERS = [...new Set(ROWS.flatMap(({ entries }) => entries.map(({ id }) => id)))];

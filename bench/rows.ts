@@ -90,7 +90,13 @@ export const ROWS: readonly Row[] = [
     id: 'defaults',
     title: "No validation, everyone's default prefetch",
     kind: 'consume',
-    entries: [ours, plain('stock'), plain('golevelup'), plain('amqplib')],
+    entries: [
+      ours,
+      plain('stock'),
+      plain('golevelup'),
+      plain('amqplib'),
+      { ...plain('amqplib'), id: 'amqplib-joined-acks', joinsAcks: true },
+    ],
     targets: [
       faster('ahead of stock Nest', 1, ['stock']),
       faster('5x golevelup', 5, ['golevelup']),
@@ -140,7 +146,6 @@ export const ROWS: readonly Row[] = [
     entries: [
       ours,
       ...(['stock', 'golevelup', 'rabbitmq-client'] as const).flatMap((peer) => [plain(peer), tuned(peer)]),
-      { ...tuned('golevelup'), id: 'golevelup-stamped', stamps: true },
     ],
     targets: [
       faster('1.15x the best of golevelup and rabbitmq-client', 1.15, [
@@ -158,7 +163,12 @@ export const ROWS: readonly Row[] = [
     kind: 'rpc',
     inFlight: 1,
     firstCount: 30,
-    entries: [ours, plain('stock'), plain('golevelup'), ...all({ prefetch: 500 }, ...TUNED_PEERS)],
+    entries: [
+      ours,
+      plain('stock'),
+      plain('golevelup'),
+      ...all({ prefetch: 500 }, ...TUNED_PEERS, { ...tuned('stock'), id: 'stock-nagle', keepsNagle: true }),
+    ],
     targets: [
       faster("20x the Nest peers' defaults", 20, ['stock', 'golevelup']),
       faster('ahead of them tuned', 1, TUNED),

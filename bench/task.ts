@@ -17,8 +17,10 @@ export interface Setup {
   /** Every tenth message fails on its first run. */
   readonly flaky?: boolean;
   readonly classic?: boolean;
-  /** A peer's publishes get what ours have by default: `mandatory`, an id, a timestamp and a content type. */
-  readonly stamps?: boolean;
+  /** A tuned peer without `noDelay`. */
+  readonly keepsNagle?: boolean;
+  /** amqplib sends one `multiple` ack for each turn of the event loop. */
+  readonly joinsAcks?: boolean;
   readonly feature?: Feature;
 }
 

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { AmqpConnection, MessageHandlerErrorBehavior, RabbitMQModule } from '@golevelup/nestjs-rabbitmq';
 import { RabbitPayload, RabbitRPC, RabbitSubscribe } from '@golevelup/nestjs-rabbitmq';
 import { Injectable } from '@nestjs/common';
@@ -50,16 +49,7 @@ export async function publish(task: Task): Promise<Sender> {
   const app = await start(task);
   const connection = app.get(AmqpConnection);
   const [queue = ''] = task.queues;
-  const stamp = (): object => ({
-    mandatory: true,
-    messageId: randomUUID(),
-    timestamp: Math.floor(Date.now() / 1_000),
-    contentType: 'application/json',
-  });
-  return {
-    send: (order) => connection.publish('', queue, order, task.stamps ? stamp() : undefined),
-    close: () => app.close(),
-  };
+  return { send: (order) => connection.publish('', queue, order), close: () => app.close() };
 }
 
 export async function call(task: Task): Promise<Sender> {
