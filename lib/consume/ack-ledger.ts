@@ -6,7 +6,7 @@ export type Acknowledger = Pick<Channel, Verdict>;
 
 /** A delivery's place in the ledger. Only the ledger writes these fields. */
 export class Entry extends Chained {
-  /** `held` until its first verdict, `ready` until that is sent, and `gone` once sent or taken back by the broker. */
+  /** `held` until its first verdict, `ready` while it waits for a flush, and `gone` once it has left the ledger. */
   state: 'held' | 'ready' | 'gone' = 'held';
   verdict: Verdict = 'ack';
 
@@ -20,11 +20,14 @@ export class Entry extends Chained {
 
 /** The unsettled deliveries of one channel, oldest first. It sends each verdict once, in as few frames as is safe. */
 export class AckLedger<Delivery extends Entry> {
-  /** Of the bodies of the deliveries that `size` counts. */
+  /** Of the bodies that it keeps in memory. */
   bytes = 0;
 
   private readonly unsettled = new Chain<Delivery>();
   private ready: Delivery[] = [];
+  /** Acks in order of delivery wait as a count and the last tag, so that their bodies can be collected young. */
+  private ackedInOrder = 0;
+  private lastAckedTag = 0;
 
   /** `requestFlush` is called when the first verdict of a round is in; it must lead to a call of `flush`. */
   constructor(
@@ -34,7 +37,7 @@ export class AckLedger<Delivery extends Entry> {
 
   /** Deliveries that the broker still counts against the window. */
   get size(): number {
-    return this.unsettled.size;
+    return this.unsettled.size + this.ackedInOrder;
   }
 
   /** Deliveries must be added in the order of their tags. */
@@ -46,17 +49,30 @@ export class AckLedger<Delivery extends Entry> {
   /** The first verdict wins. Returns whether this was it. */
   settle(delivery: Delivery, verdict: Verdict): boolean {
     if (delivery.state !== 'held') return false;
-    delivery.state = 'ready';
-    delivery.verdict = verdict;
-    if (this.ready.push(delivery) === 1) this.requestFlush();
+    const isFirstOfRound = this.ready.length + this.ackedInOrder === 0;
+    if (verdict === 'ack' && delivery === this.unsettled.oldest) {
+      this.remove(delivery);
+      this.ackedInOrder++;
+      this.lastAckedTag = delivery.tag;
+    } else {
+      delivery.state = 'ready';
+      delivery.verdict = verdict;
+      this.ready.push(delivery);
+    }
+    if (isFirstOfRound) this.requestFlush();
     return true;
   }
 
   /** Sends the verdicts that are ready, and returns the number of frames that took. */
   flush(): number {
-    const { ready, unsettled } = this;
+    const { ready, unsettled, ackedInOrder } = this;
     this.ready = [];
+    this.ackedInOrder = 0;
     let frames = 0;
+    if (ackedInOrder > 0) {
+      this.channel.ack(this.lastAckedTag, ackedInOrder > 1);
+      frames++;
+    }
     // `multiple` covers every older tag on the channel, so it serves only a run that starts at the oldest.
     for (let first = unsettled.oldest; first?.state === 'ready'; first = unsettled.oldest) {
       let last = first;
@@ -76,10 +92,11 @@ export class AckLedger<Delivery extends Entry> {
     return frames;
   }
 
-  /** The channel has closed. Returns the deliveries that went back to the broker; none can be settled any more. */
+  /** The channel has closed. Returns the deliveries that it still kept; none can be settled any more. */
   close(): Delivery[] {
     const returned = [...this.unsettled];
     for (const delivery of returned) this.remove(delivery);
+    this.ackedInOrder = 0;
     return returned;
   }
 

@@ -64,8 +64,6 @@ export class Job extends Entry implements MessageInfo {
 
   /** The first verdict wins. Returns whether this was it. */
   settle(verdict: Verdict): boolean {
-    // The job lives on until its verdict is sent, by when a large payload would have outlived a garbage collection.
-    this.payload = undefined;
     return this.subscription.settle(this, verdict);
   }
 
