@@ -71,7 +71,9 @@ function adaptConnection(model: ChannelModel, options: ConnectOptions): Connecti
     maxHeaderBytes: Math.min(MAX_HEADER_BYTES, frameMax - PROPERTIES_BYTES),
     openChannel: async (channelOptions = {}) => {
       const channel = await (channelOptions.confirm ? model.createConfirmChannel() : model.createChannel());
-      writer.takeOver(inner.channels[(channel as unknown as { ch: number }).ch]?.buffer as Writable);
+      const frames = inner.channels[(channel as unknown as { ch: number }).ch]?.buffer;
+      if (!frames) throw new Error('the channel was closed as soon as it had opened');
+      writer.takeOver(frames);
       return new AmqpChannelAdapter(channel, channelOptions);
     },
     close: async () => {

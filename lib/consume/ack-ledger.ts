@@ -20,7 +20,7 @@ export class Entry extends Chained {
 
 /** The unsettled deliveries of one channel, oldest first. It sends each verdict once, in as few frames as is safe. */
 export class AckLedger<Delivery extends Entry> {
-  /** Of the bodies that it keeps in memory. */
+  /** The size, on arrival, of the deliveries that it keeps. */
   bytes = 0;
 
   private readonly unsettled = new Chain<Delivery>();
