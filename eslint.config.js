@@ -5,20 +5,24 @@ import tseslint from 'typescript-eslint';
 
 /** The folders of lib/, top first. A folder imports only from rows below its own. */
 const layers = [
-  ['cli', 'testing'],
-  ['nest'],
-  ['consume', 'operate'],
+  ['cli'],
+  ['console', 'testing'],
+  ['nest', 'postgres', 'redis'],
+  ['asyncapi', 'consume', 'operate', 'outbox'],
+  ['delay', 'notes'],
   ['publish'],
-  ['dedupe', 'telemetry'],
-  ['broker'],
-  ['policy', 'topology', 'wire'],
+  ['dedupe', 'rate-limit', 'telemetry'],
+  ['broker', 'sql'],
+  ['topology'],
+  ['options'],
+  ['contract', 'policy', 'wire'],
+  ['collections', 'common'],
 ];
-const packageOwners = { amqplib: ['broker'], '@nestjs/*': ['nest', 'testing'] };
+const packageOwners = { amqplib: ['broker'], '@nestjs/*': ['console', 'nest', 'testing'] };
 
 const importRules = layers.flatMap((layer, row) =>
   layer.map((folder) => {
-    const isBottom = row === layers.length - 1;
-    const barred = layers.slice(0, isBottom ? row : row + 1).flat();
+    const barred = layers.slice(0, row + 1).flat();
     const patterns = [
       {
         regex: `^(\\.\\./)+(${barred.filter((other) => other !== folder).join('|')}|index\\.js)(/|$)`,

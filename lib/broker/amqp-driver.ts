@@ -2,14 +2,14 @@ import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { connect } from 'amqplib';
 import type { Channel as AmqpChannel, ChannelModel, ConfirmChannel, Message as AmqpMessage } from 'amqplib';
-import { SetupError } from '../policy/errors.js';
-import type { ExchangeOptions } from '../policy/handler-options.js';
+import { SetupError } from '../common/errors.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { MAX_HEADER_BYTES } from '../wire/sendable.js';
 import type { Channel, ChannelOptions, ConnectOptions, Connection, Driver, QueueCounts } from './driver.js';
 import { FrameWriter } from './frame-writer.js';
-import { atMost, sleep } from './timing.js';
+import { atMost, sleep } from '../common/timing.js';
 
 const CONNECT_TIMEOUT_MS = 5_000;
 const CLOSE_TIMEOUT_MS = 1_000;
@@ -112,7 +112,15 @@ class AmqpChannelAdapter implements Channel {
   }
 
   async declareQueue(queue: QueueDeclaration): Promise<QueueCounts> {
-    return this.native.assertQueue(queue.name, { durable: true, arguments: queue.arguments });
+    return this.native.assertQueue(queue.name, {
+      durable: !queue.exclusive,
+      exclusive: queue.exclusive,
+      arguments: queue.arguments,
+    });
+  }
+
+  async deleteQueue(name: string): Promise<unknown> {
+    return this.native.deleteQueue(name);
   }
 
   async checkQueue(name: string): Promise<QueueCounts> {

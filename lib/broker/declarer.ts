@@ -1,7 +1,7 @@
-import { SetupError } from '../policy/errors.js';
-import type { ExchangeOptions } from '../policy/handler-options.js';
-import { reasonOf } from '../policy/reason.js';
-import { show } from '../policy/schema.js';
+import { SetupError } from '../common/errors.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
+import { reasonOf } from '../common/reason.js';
+import { show } from '../common/schema.js';
 import { hasWildcard } from '../topology/matching.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import { ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED, replyCodeOf } from './driver.js';

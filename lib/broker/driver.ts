@@ -1,6 +1,6 @@
 // All that the library asks of a broker. amqplib serves it in production, and the test kit can stand in.
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
-import type { ExchangeOptions } from '../policy/handler-options.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 
@@ -17,6 +17,10 @@ export function replyCodeOf(error: unknown): number | undefined {
 export interface Driver {
   /** Rejects with a `SetupError` where trying again cannot help. */
   connect(url: string, options: ConnectOptions): Promise<Connection>;
+  /** Stands for the process: queues that share it die together. Default: this very process. */
+  readonly process?: object;
+  /** Milliseconds since 1970 on the clock that `wait` and the broker's wait queues follow. Default `Date.now()`. */
+  now?(): number;
   /** The clock for retries that wait in the process. Resolves early when `signal` aborts. */
   wait(ms: number, signal: AbortSignal): Promise<void>;
 }
@@ -68,6 +72,7 @@ export interface Channel {
   checkExchange(name: string): Promise<unknown>;
   declareQueue(queue: QueueDeclaration): Promise<QueueCounts>;
   checkQueue(name: string): Promise<QueueCounts>;
+  deleteQueue(name: string): Promise<unknown>;
   bind(binding: Binding): Promise<unknown>;
 
   /** Sets the window of consumers that start later. */

@@ -1,10 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import { EventEmitter } from 'node:events';
-import { SetupError } from '../policy/errors.js';
-import type { ModuleSettings } from '../policy/module-options.js';
-import { reasonOf } from '../policy/reason.js';
+import { SetupError } from '../common/errors.js';
+import type { ModuleSettings } from '../options/module-options.js';
+import { reasonOf } from '../common/reason.js';
 import type { Connection, Driver } from './driver.js';
-import { backoffMs, sleep, until } from './timing.js';
+import { backoffMs, sleep, until } from '../common/timing.js';
 
 export type LinkSettings = Pick<
   ModuleSettings,

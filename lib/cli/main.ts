@@ -1,6 +1,6 @@
 #!/usr/bin/env node
 import { CommanderError } from 'commander';
-import { printable } from '../policy/reason.js';
+import { printable } from '../common/reason.js';
 import { EXIT, Exit } from './exit.js';
 import { buildProgram } from './program.js';
 

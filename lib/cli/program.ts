@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
-import { printable } from '../policy/reason.js';
+import { printable } from '../common/reason.js';
 import { Actions } from './actions.js';
 import type { Flags } from './actions.js';
 

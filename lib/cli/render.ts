@@ -5,9 +5,9 @@ import ms from 'ms';
 import type { DeadLetter } from '../operate/dead-letter.js';
 import type { DeadLetterList, QueueStatus } from '../operate/dead-letters.js';
 import { toJson } from '../operate/export-format.js';
-import { printable } from '../policy/reason.js';
-import { show } from '../policy/schema.js';
-import { HEADER } from '../topology/format.js';
+import { printable } from '../common/reason.js';
+import { show } from '../common/schema.js';
+import { HEADER } from '../wire/format.js';
 
 const MAX_GROUPS_SHOWN = 30;
 const MAX_TEXT_SHOWN = 4_000;

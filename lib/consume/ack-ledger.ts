@@ -1,5 +1,5 @@
 import type { Channel } from '../broker/driver.js';
-import { Chain, Chained } from '../policy/chain.js';
+import { Chain, Chained } from '../collections/chain.js';
 
 export type Verdict = 'ack' | 'requeue' | 'reject';
 export type Acknowledger = Pick<Channel, Verdict>;

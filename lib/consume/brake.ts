@@ -1,4 +1,4 @@
-import type { BrakeOptions } from '../policy/handler-options.js';
+import type { BrakeOptions } from '../options/handler-options.js';
 
 /** Tells an outage from stray failures: it sets after a run of transient ones, and any success lifts it. */
 export class Brake {

@@ -1,10 +1,10 @@
-import { backoffMs, sleep } from '../broker/timing.js';
-import { PublishError } from '../policy/errors.js';
-import { reasonOf } from '../policy/reason.js';
+import { backoffMs, sleep } from '../common/timing.js';
+import { PublishError } from '../common/errors.js';
+import { reasonOf } from '../common/reason.js';
 import { targetOf } from '../publish/parcel.js';
 import type { Sender } from '../publish/sender.js';
 import type { Reporter } from '../telemetry/reporter.js';
-import { waitName } from '../topology/format.js';
+import { waitName } from '../wire/format.js';
 import { copyOf, shedToFit } from '../wire/copy.js';
 import type { CopyNote } from '../wire/copy.js';
 import type { Origin } from '../wire/history.js';

@@ -1,12 +1,12 @@
 import { isUint8Array } from 'node:util/types';
 import type { Claim, DedupeStore } from '../dedupe/dedupe-store.js';
-import { TransientError } from '../policy/errors.js';
-import type { HandlerSettings } from '../policy/handler-options.js';
-import { reasonOf } from '../policy/reason.js';
+import { TransientError } from '../common/errors.js';
+import type { HandlerSettings } from '../options/handler-options.js';
+import { reasonOf } from '../common/reason.js';
 import type { Reporter } from '../telemetry/reporter.js';
 import { keyOf } from './reader.js';
 import type { Answer } from './reply.js';
-import type { Run } from './run.js';
+import type { Attempt } from './attempt.js';
 
 type Terms = NonNullable<HandlerSettings['dedupe']>;
 
@@ -21,7 +21,7 @@ export class Deduper {
     private readonly reporter: Reporter,
   ) {}
 
-  async run(run: Run, terms: Terms, work: () => Promise<unknown>): Promise<unknown> {
+  async run(run: Attempt, terms: Terms, work: () => Promise<unknown>): Promise<unknown> {
     const handler = run.handler.settings.name;
     const id = terms.key ? keyOf(run.job, terms.key, 'dedupe') : run.job.messageId;
     if (!id) {
@@ -44,7 +44,12 @@ export class Deduper {
     }
   }
 
-  private async runClaimed(run: Run, claim: Claim, { leaseMs }: Terms, work: () => Promise<unknown>): Promise<void> {
+  private async runClaimed(
+    run: Attempt,
+    claim: Claim,
+    { leaseMs }: Terms,
+    work: () => Promise<unknown>,
+  ): Promise<void> {
     // Once the run has timed out its lease is left to lapse, so that a retry can take over.
     const renewer = setInterval(() => {
       if (run.slot < 0) clearInterval(renewer);

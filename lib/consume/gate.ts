@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import { atMost, until } from '../broker/timing.js';
+import { atMost, until } from '../common/timing.js';
 
 /** A queue's side of the gate. */
 export interface GateMember {

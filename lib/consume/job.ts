@@ -1,20 +1,11 @@
-import type { HandlerSettings, MessageInfo } from '../policy/handler-options.js';
+import type { MessageInfo } from '../options/handler-options.js';
 import type { MessageEvent } from '../telemetry/events.js';
 import { NO_HEADERS } from '../wire/message.js';
 import type { Headers, Message } from '../wire/message.js';
 import { Entry } from './ack-ledger.js';
 import type { Verdict } from './ack-ledger.js';
-import type { Run } from './run.js';
+import type { Handler } from './attempt.js';
 import type { Subscription } from './subscription.js';
-
-/** A controller method, as the consuming code sees it. */
-export interface Handler {
-  readonly settings: HandlerSettings;
-  /** Resolves only on evidence of success, and otherwise rejects with the error as it was thrown. */
-  invoke(payload: unknown, run: Run): Promise<unknown>;
-  /** Validates one member of a batch. Returns the instance, or a promise of it. */
-  checkMember(payload: unknown): unknown;
-}
 
 /** One message, held on one channel, from its delivery to its settlement. */
 export class Job extends Entry implements MessageInfo {

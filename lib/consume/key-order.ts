@@ -1,4 +1,4 @@
-import { Fifo } from '../policy/fifo.js';
+import { Fifo } from '../collections/fifo.js';
 import type { Job } from './job.js';
 
 interface Turn {

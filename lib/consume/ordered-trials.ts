@@ -1,12 +1,12 @@
 import type { Channel } from '../broker/driver.js';
-import { until } from '../broker/timing.js';
-import { reasonOf } from '../policy/reason.js';
-import { isRecord } from '../policy/schema.js';
+import { until } from '../common/timing.js';
+import { reasonOf } from '../common/reason.js';
+import { isRecord } from '../common/schema.js';
 import { FATAL_DEATHS_ALONE } from '../policy/suspicion.js';
 import { compose } from '../publish/compose.js';
 import type { Sender } from '../publish/sender.js';
 import type { Reporter } from '../telemetry/reporter.js';
-import { TRIAL_RECORD_TYPE } from '../topology/format.js';
+import { TRIAL_RECORD_TYPE } from '../wire/format.js';
 import { fingerprintOf } from '../wire/history.js';
 import type { Message } from '../wire/message.js';
 import { gate } from './gate.js';

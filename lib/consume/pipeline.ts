@@ -2,10 +2,10 @@ import type { Driver } from '../broker/driver.js';
 import type { DedupeStore } from '../dedupe/dedupe-store.js';
 import type { Classifier } from '../policy/classify.js';
 import { SHORT_WAIT_MS } from '../policy/decide.js';
-import { TransientError } from '../policy/errors.js';
-import type { QueueSettings } from '../policy/handler-options.js';
-import { reasonOf } from '../policy/reason.js';
-import { show } from '../policy/schema.js';
+import { TransientError } from '../common/errors.js';
+import type { QueueSettings } from '../options/handler-options.js';
+import { reasonOf } from '../common/reason.js';
+import { show } from '../common/schema.js';
 import { SUSPECT_FROM } from '../policy/suspicion.js';
 import type { Sender } from '../publish/sender.js';
 import type { Reporter } from '../telemetry/reporter.js';
@@ -14,15 +14,16 @@ import { Batcher } from './batcher.js';
 import type { Brake } from './brake.js';
 import { Copier } from './copier.js';
 import { Deduper } from './deduper.js';
-import type { Handler, Job } from './job.js';
+import type { Handler } from './attempt.js';
+import type { Job } from './job.js';
 import { KeyOrder } from './key-order.js';
 import { OrderedTrials } from './ordered-trials.js';
 import type { QueueTopology } from './queue-topology.js';
 import { Reader } from './reader.js';
 import type { ReadingRules } from './reader.js';
 import { Reply } from './reply.js';
-import { Run } from './run.js';
-import type { Failure } from './run.js';
+import { Attempt } from './attempt.js';
+import type { Failure } from './attempt.js';
 import { Scheduler } from './scheduler.js';
 import type { Executor } from './scheduler.js';
 import { Settler } from './settler.js';
@@ -80,7 +81,7 @@ export class Pipeline implements Executor {
       if (batch)
         this.batchers.set(
           handler,
-          new Batcher(batch, (job, jobs) => this.scheduler.submit(new Run(job, handler, jobs))),
+          new Batcher(batch, (job, jobs) => this.scheduler.submit(new Attempt(job, handler, jobs))),
         );
     }
   }
@@ -109,7 +110,7 @@ export class Pipeline implements Executor {
   async runSuspect(job: Job): Promise<void> {
     if (!job.isHeld || !this.read(job)) return;
     if (!job.handler) return this.fail(job, unmatched(job));
-    const run = new Run(job, job.handler);
+    const run = new Attempt(job, job.handler);
     run.passesGate = true;
     await new Promise<void>((resolve) => {
       run.onEnd = resolve;
@@ -137,7 +138,7 @@ export class Pipeline implements Executor {
     for (const job of returned) if (!running.has(job)) this.release(job);
   }
 
-  execute(run: Run): Promise<unknown> {
+  execute(run: Attempt): Promise<unknown> {
     if (run.job.request) run.reply = this.replyTo(run.job);
     const { instrumentation } = this.services.reporter;
     if (!instrumentation) return this.handleOnce(run);
@@ -157,7 +158,7 @@ export class Pipeline implements Executor {
     return handling;
   }
 
-  conclude(run: Run, failure: Failure | undefined): void {
+  conclude(run: Attempt, failure: Failure | undefined): void {
     const { job, batch } = run;
     if (run.skipped === 'busy') return void this.settler.postponed(job, SHORT_WAIT_MS);
     job.interruptions = 0;
@@ -170,7 +171,7 @@ export class Pipeline implements Executor {
         'warn',
         `A batch of ${run.handler.settings.name} failed, so its members run singly: ${reasonOf(failure.error)}`,
       );
-      for (const member of batch) this.scheduler.submit(new Run(member, run.handler, [member]));
+      for (const member of batch) this.scheduler.submit(new Attempt(member, run.handler, [member]));
     } else {
       this.fail(job, failure, run.reply);
     }
@@ -189,7 +190,7 @@ export class Pipeline implements Executor {
   private start(job: Job): void {
     if (!job.handler) this.fail(job, unmatched(job));
     else if (this.trials && job.interruptions >= SUSPECT_FROM) void this.trials.hold(job);
-    else this.scheduler.submit(new Run(job, job.handler));
+    else this.scheduler.submit(new Attempt(job, job.handler));
   }
 
   /** A member is validated before it joins, so that an invalid one does not break up the batch. */
@@ -205,12 +206,12 @@ export class Pipeline implements Executor {
     this.checkingMembers--;
   }
 
-  private handleOnce(run: Run): Promise<unknown> {
+  private handleOnce(run: Attempt): Promise<unknown> {
     const { dedupe } = run.handler.settings;
     return dedupe && this.deduper ? this.deduper.run(run, dedupe, () => this.handle(run)) : this.handle(run);
   }
 
-  private handle(run: Run): Promise<unknown> {
+  private handle(run: Attempt): Promise<unknown> {
     const { job, handler, batch } = run;
     if (batch)
       return handler.invoke(
@@ -221,7 +222,7 @@ export class Pipeline implements Executor {
     return Promise.resolve(handler.checkMember(job.payload)).then((member) => handler.invoke([member], run));
   }
 
-  private succeed(job: Job, { reply, skipped }: Run): void {
+  private succeed(job: Job, { reply, skipped }: Attempt): void {
     const { reporter } = this.services;
     const event = skipped ? 'duplicate' : 'handled';
     if (reporter.hasListeners(event) && !job.subscription.signal.aborted)

@@ -1,5 +1,5 @@
 import { performance } from 'node:perf_hooks';
-import type { QueueSettings } from '../policy/handler-options.js';
+import type { QueueSettings } from '../options/handler-options.js';
 import { MAX_AUTO_PREFETCH, MAX_PREFETCH_BYTES, optimalPrefetch } from '../policy/prefetch.js';
 import type { Job } from './job.js';
 import { Overflow } from './overflow.js';

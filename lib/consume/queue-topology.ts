@@ -1,12 +1,12 @@
 import { Declarer } from '../broker/declarer.js';
 import type { Link } from '../broker/link.js';
-import { WAIT_LADDER_MS } from '../policy/decide.js';
-import { SetupError } from '../policy/errors.js';
-import type { QueueSettings } from '../policy/handler-options.js';
-import { show } from '../policy/schema.js';
+import { WAIT_LADDER_MS } from '../policy/waits.js';
+import { SetupError } from '../common/errors.js';
+import type { QueueSettings } from '../options/handler-options.js';
+import { show } from '../common/schema.js';
 import type { Counting } from '../policy/suspicion.js';
 import type { Reporter } from '../telemetry/reporter.js';
-import { SINGLE_ACTIVE_CONSUMER } from '../topology/format.js';
+import { SINGLE_ACTIVE_CONSUMER } from '../wire/format.js';
 import { layoutOf, queuesOf, waitQueue } from '../topology/layout.js';
 import type { QueueLayout } from '../topology/layout.js';
 

@@ -1,36 +1,31 @@
 import { couldRequeue } from '../policy/decide.js';
-import { PermanentError } from '../policy/errors.js';
-import type { KeyFunction } from '../policy/handler-options.js';
-import { show } from '../policy/schema.js';
+import { PermanentError } from '../common/errors.js';
+import type { KeyFunction } from '../options/handler-options.js';
+import { show } from '../common/schema.js';
 import { SUSPECT_FROM, unexplained } from '../policy/suspicion.js';
 import type { Counting } from '../policy/suspicion.js';
-import { DELIVERY_LIMIT } from '../topology/format.js';
-import { Router } from '../topology/router.js';
-import { decodeBody } from '../wire/body.js';
-import type { BodyRules } from '../wire/body.js';
-import { isExactEnvelope, resemblesEnvelope } from '../wire/envelope.js';
-import type { Envelope } from '../wire/envelope.js';
+import { DELIVERY_LIMIT } from '../wire/format.js';
+import { BodyReader } from './body-reader.js';
+import type { ReadingRules } from './body-reader.js';
 import { deliveryCountOf, historyOf } from '../wire/history.js';
 import { Excuses } from './excuses.js';
-import type { Handler, Job } from './job.js';
+import type { Handler } from './attempt.js';
+import type { Job } from './job.js';
 
-export interface ReadingRules extends BodyRules {
-  /** Nest's own spelling of a pattern as a string. */
-  normalizePattern(pattern: unknown): string;
-}
+export type { ReadingRules };
 
 /** Fills in a job from its message: first its past, then its payload and its handler. */
 export class Reader {
   readonly excuses = new Excuses();
 
-  private readonly router: Router<Handler>;
+  private readonly bodies: BodyReader<Handler>;
 
   constructor(
     private readonly queue: string,
     handlers: readonly Handler[],
-    private readonly rules: ReadingRules,
+    rules: ReadingRules,
   ) {
-    this.router = new Router(handlers);
+    this.bodies = new BodyReader(queue, handlers, rules);
   }
 
   /** Reads only headers, so it is safe for a message whose body kills the process. */
@@ -60,12 +55,10 @@ export class Reader {
 
   /** Decodes and routes. Throws for a body that cannot be read. Leaves `job.handler` unset where none matches. */
   readBody(job: Job): void {
-    const { content, properties, fields } = job.message;
-    job.handler = this.router.find(job.exchange, job.routingKey, job.headers);
-    job.request = job.handler?.settings.rpc && properties.replyTo ? 'plain' : undefined;
-    const body = decodeBody(content, properties, this.rules);
-    job.payload = body;
-    if (resemblesEnvelope(body)) this.unwrap(job, body);
+    const { fields } = job.message;
+    const { failure, bytes, ...reading } = this.bodies.read(job.message, job);
+    Object.assign(job, reading);
+    if (failure) throw failure.error;
 
     const settings = job.handler?.settings;
     if (settings?.orderBy) job.orderKey = keyOf(job, settings.orderBy, 'orderBy');
@@ -73,31 +66,6 @@ export class Reader {
       const first = { attempt: job.attempt, isRequest: !!job.request, isOrdered: job.orderKey !== undefined };
       if (couldRequeue(first, settings)) job.attempt++;
     }
-  }
-
-  /** Other JSON can have the same two keys, so the way that the message came must agree. */
-  private unwrap(job: Job, envelope: Envelope): void {
-    const { properties } = job.message;
-    const pattern = this.rules.normalizePattern(envelope.pattern);
-    const named = this.router.named(pattern);
-    const isAddressedAsNestDoes = job.exchange === '' || job.routingKey === pattern;
-    const isFromNest =
-      isAddressedAsNestDoes && isExactEnvelope(envelope, properties) && (named || !properties.contentType);
-    // Nest's own server takes the pattern from the body, whoever wrote it and however it came.
-    const isForNestHandler = named?.settings.patternKind && (isAddressedAsNestDoes || this.isFreeToFollowBody(job));
-    if (!isFromNest && !isForNestHandler) return;
-
-    job.pattern = pattern;
-    job.payload = envelope.data;
-    job.handler = this.router.find(job.exchange, pattern, job.headers);
-    const isCall = envelope.id !== undefined || job.handler?.settings.rpc;
-    job.request = !properties.replyTo || !isCall ? undefined : envelope.id === undefined ? 'plain' : 'nest';
-  }
-
-  /** A body may not lead a message away from the handler that its routing key names. */
-  private isFreeToFollowBody(job: Job): boolean {
-    const byKey = this.router.named(job.routingKey);
-    return !byKey || byKey.settings.patternKind !== undefined;
   }
 }
 

@@ -1,5 +1,5 @@
 import { setImmediate } from 'node:timers';
-import { PublishError } from '../policy/errors.js';
+import { PublishError } from '../common/errors.js';
 import { compose } from '../publish/compose.js';
 import type { PublishOptions } from '../publish/compose.js';
 import { sizeOf } from '../publish/sender.js';

@@ -1,15 +1,15 @@
 import { performance } from 'node:perf_hooks';
-import { TransientError } from '../policy/errors.js';
-import { Fifo } from '../policy/fifo.js';
+import { TransientError } from '../common/errors.js';
+import { Fifo } from '../collections/fifo.js';
 import { gate } from './gate.js';
 import type { Job } from './job.js';
-import type { Failure, Run } from './run.js';
+import type { Failure, Attempt } from './attempt.js';
 
 export interface Executor {
   /** Never throws; it rejects. */
-  execute(run: Run): Promise<unknown>;
+  execute(run: Attempt): Promise<unknown>;
   /** Called once for each run that started, when it ends or times out. */
-  conclude(run: Run, failure: Failure | undefined): void;
+  conclude(run: Attempt, failure: Failure | undefined): void;
 }
 
 const TICK_MS = 25;
@@ -28,10 +28,10 @@ export class Scheduler {
   /** Called every few milliseconds while there is work. */
   onTick: ((now: number) => void) | undefined;
 
-  private readonly gated = new Fifo<Run>();
-  private readonly ungated = new Fifo<Run>();
+  private readonly gated = new Fifo<Attempt>();
+  private readonly ungated = new Fifo<Attempt>();
   /** Started and not ended, including runs whose channel has gone. */
-  private readonly unfinished: Run[] = [];
+  private readonly unfinished: Attempt[] = [];
   private ticker: NodeJS.Timeout | undefined;
   private endedAtLastTick = 0;
 
@@ -44,7 +44,7 @@ export class Scheduler {
     return this.gated.length + this.ungated.length;
   }
 
-  submit(run: Run): void {
+  submit(run: Attempt): void {
     (run.passesGate ? this.ungated : this.gated).push(run);
     this.pump();
   }
@@ -66,7 +66,7 @@ export class Scheduler {
   }
 
   /** Removes and returns the waiting events beyond the first `keep`. */
-  takeSurplus(keep: number): Run[] {
+  takeSurplus(keep: number): Attempt[] {
     const waiting = this.gated.toArray();
     this.gated.reset(waiting.slice(0, keep));
     return waiting.slice(keep);
@@ -77,7 +77,7 @@ export class Scheduler {
    * Returns the jobs whose handlers are still running.
    */
   dropLost(): Set<Job> {
-    const isLost = (run: Run): boolean => run.job.subscription.signal.aborted;
+    const isLost = (run: Attempt): boolean => run.job.subscription.signal.aborted;
     for (const line of [this.gated, this.ungated]) {
       const dropped = line.reset(line.toArray().filter((run) => !isLost(run))).filter(isLost);
       for (const run of dropped) run.onEnd?.();
@@ -94,7 +94,7 @@ export class Scheduler {
     this.ticker = undefined;
   }
 
-  private start(run: Run): void {
+  private start(run: Attempt): void {
     run.slot = this.unfinished.push(run) - 1;
     run.isCounted = true;
     this.running++;
@@ -107,9 +107,9 @@ export class Scheduler {
     );
   }
 
-  private end(run: Run, failure: Failure | undefined): void {
+  private end(run: Attempt, failure: Failure | undefined): void {
     if (run.slot < 0) return;
-    const last = this.unfinished.pop() as Run;
+    const last = this.unfinished.pop() as Attempt;
     if (last !== run) this.unfinished[(last.slot = run.slot)] = last;
     run.slot = -1;
     this.uncount(run);
@@ -123,7 +123,7 @@ export class Scheduler {
     this.pump();
   }
 
-  private uncount(run: Run): void {
+  private uncount(run: Attempt): void {
     if (!run.isCounted) return;
     run.isCounted = false;
     this.running--;

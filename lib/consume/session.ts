@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import type { Connection } from '../broker/driver.js';
-import { atMost, until } from '../broker/timing.js';
-import type { QueueSettings } from '../policy/handler-options.js';
+import { atMost, until } from '../common/timing.js';
+import type { QueueSettings } from '../options/handler-options.js';
 import { SUSPECT_FROM } from '../policy/suspicion.js';
 import { gate } from './gate.js';
 import type { GateMember } from './gate.js';

@@ -1,12 +1,12 @@
 import type { Driver } from '../broker/driver.js';
-import { sleep } from '../broker/timing.js';
+import { sleep } from '../common/timing.js';
 import { diagnose } from '../policy/classify.js';
 import type { Classifier, Diagnosis } from '../policy/classify.js';
 import { decide, MAX_HOLD_MS, SHORT_WAIT_MS } from '../policy/decide.js';
 import type { RetryPolicy } from '../policy/decide.js';
-import { PermanentError } from '../policy/errors.js';
-import type { QueueSettings } from '../policy/handler-options.js';
-import { reasonOf } from '../policy/reason.js';
+import { PermanentError } from '../common/errors.js';
+import type { QueueSettings } from '../options/handler-options.js';
+import { reasonOf } from '../common/reason.js';
 import { KILLER_REASON } from '../policy/suspicion.js';
 import type { FailureEvent } from '../telemetry/events.js';
 import type { Reporter } from '../telemetry/reporter.js';
@@ -17,7 +17,7 @@ import type { Job } from './job.js';
 import type { QueueTopology } from './queue-topology.js';
 import { isUnsendable } from './reply.js';
 import type { Reply } from './reply.js';
-import type { Failure } from './run.js';
+import type { Failure } from './attempt.js';
 
 export interface SettlerParts {
   readonly settings: QueueSettings;

@@ -2,7 +2,7 @@ import { performance } from 'node:perf_hooks';
 import { setMaxListeners } from 'node:events';
 import { setImmediate } from 'node:timers';
 import type { Channel, Connection } from '../broker/driver.js';
-import { atMost, BURST_SETTLES_MS, SAFE_BURST_FRAMES, sleep, until } from '../broker/timing.js';
+import { atMost, BURST_SETTLES_MS, SAFE_BURST_FRAMES, sleep, until } from '../common/timing.js';
 import type { Message } from '../wire/message.js';
 import { AckLedger } from './ack-ledger.js';
 import type { Verdict } from './ack-ledger.js';

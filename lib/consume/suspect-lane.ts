@@ -1,5 +1,5 @@
 import type { Connection } from '../broker/driver.js';
-import { atMost, until } from '../broker/timing.js';
+import { atMost, until } from '../common/timing.js';
 import { ALONE_FROM, FATAL_FROM } from '../policy/suspicion.js';
 import { gate } from './gate.js';
 import type { Job } from './job.js';

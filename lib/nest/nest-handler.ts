@@ -3,10 +3,10 @@ import { RmqRecord } from '@nestjs/microservices';
 import type { MessageHandler } from '@nestjs/microservices';
 import { isObservable } from 'rxjs';
 import type { Observable } from 'rxjs';
-import type { Handler } from '../consume/job.js';
-import type { Answer } from '../consume/reply.js';
-import type { Run } from '../consume/run.js';
-import type { HandlerSettings, QueueSettings } from '../policy/handler-options.js';
+import type { Handler } from '../consume/attempt.js';
+import type { Answer } from '../consume/attempt.js';
+import type { Attempt } from '../consume/attempt.js';
+import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
 import { matchesTopic } from '../topology/matching.js';
 import { errorReplyFor } from '../wire/envelope.js';
 import { HOOKS } from './nest-internals.js';
@@ -20,7 +20,7 @@ export type CallWrapper = (delivery: RmqDelivery, call: () => Promise<unknown>) 
 
 class Hooks implements DeliveryHooks {
   constructor(
-    private readonly run: Run,
+    private readonly run: Attempt,
     readonly validate: PayloadValidator,
   ) {}
 
@@ -63,12 +63,12 @@ export class NestHandler implements Handler {
     return this.validate(payload, this.memberType);
   }
 
-  invoke(payload: unknown, run: Run): Promise<unknown> {
+  invoke(payload: unknown, run: Attempt): Promise<unknown> {
     return this.twins.length ? this.callWithTwins(payload, run) : this.call(payload, run);
   }
 
-  private async callWithTwins(payload: unknown, run: Run): Promise<void> {
-    const { pattern } = run.job;
+  private async callWithTwins(payload: unknown, run: Attempt): Promise<void> {
+    const { pattern } = run;
     const own = this.settings.routingKeys;
     const keys = own.includes(pattern) ? [pattern] : own.filter((key) => matchesTopic(key, pattern));
     const twins = this.twins.filter(({ settings }) => settings.routingKeys.some((key) => keys.includes(key)));
@@ -76,15 +76,15 @@ export class NestHandler implements Handler {
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
-  private call(payload: unknown, run: Run): Promise<unknown> {
+  private call(payload: unknown, run: Attempt): Promise<unknown> {
     const delivery = new HookedDelivery(run);
     delivery[HOOKS] = new Hooks(run, run.batch ? leaveAsIs : this.validate);
     if (!this.wrapCall) return this.callNest(payload, delivery, run);
     return this.wrapCall(delivery, () => this.callNest(payload, delivery, run));
   }
 
-  private callNest(payload: unknown, delivery: RmqDelivery, run: Run): Promise<unknown> {
-    const callback = (this.callbacks.size > 1 && this.callbacks.get(run.job.pattern)) || this.callback;
+  private callNest(payload: unknown, delivery: RmqDelivery, run: Attempt): Promise<unknown> {
+    const callback = (this.callbacks.size > 1 && this.callbacks.get(run.pattern)) || this.callback;
     return (callback as MessageHandler)(payload, delivery).then(
       (result: unknown) => {
         if (isObservable(result)) return follow(result, run);
@@ -104,7 +104,7 @@ function leaveAsIs(value: unknown): unknown {
   return value;
 }
 
-function follow(stream: Observable<unknown>, run: Run): Promise<void> {
+function follow(stream: Observable<unknown>, run: Attempt): Promise<void> {
   return new Promise((resolve, reject) => {
     const subscription = stream.subscribe({
       next: (value) => {
@@ -127,7 +127,7 @@ function follow(stream: Observable<unknown>, run: Run): Promise<void> {
 }
 
 /** After a failure, a value comes from an exception filter. */
-function answer({ reply, failure }: Run, result: unknown): void {
+function answer({ reply, failure }: Attempt, result: unknown): void {
   const given: Answer =
     result instanceof RmqRecord ? { value: result.data, options: result.options } : { value: result };
   if (!failure) return reply?.add(given);

@@ -6,7 +6,7 @@ import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js'
 import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
 import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
 import { EMPTY } from 'rxjs';
-import { SetupError } from '../policy/errors.js';
+import { SetupError } from '../common/errors.js';
 
 export const HOOKS = Symbol.for('nestjs-warren.hooks');
 

@@ -1,6 +1,6 @@
 import type { ArgumentMetadata, ValidationPipeOptions } from '@nestjs/common';
 import { getMetadataStorage } from 'class-validator';
-import { PermanentError } from '../policy/errors.js';
+import { PermanentError } from '../common/errors.js';
 import { describeViolations } from './validation/describe-violations.js';
 import { FastValidationPipe } from './validation/fast-validation.pipe.js';
 

@@ -1,17 +1,17 @@
 import { RmqContext } from '@nestjs/microservices';
 import type { Job } from '../consume/job.js';
-import type { Run } from '../consume/run.js';
-import { PermanentError, TransientError } from '../policy/errors.js';
-import type { MessageInfo } from '../policy/handler-options.js';
+import type { Attempt } from '../consume/attempt.js';
+import { PermanentError, TransientError } from '../common/errors.js';
+import type { MessageInfo } from '../options/handler-options.js';
 import { deliveryCountOf } from '../wire/history.js';
 import type { Headers } from '../wire/message.js';
 
 /** The `@Ctx()` of a handler: one attempt at one message. */
 export class RmqDelivery extends RmqContext implements MessageInfo {
-  readonly #run: Run;
+  readonly #run: Attempt;
   readonly #job: Job;
 
-  constructor(run: Run, job = run.job) {
+  constructor(run: Attempt, job = run.job) {
     super([job.message, undefined, job.pattern]);
     this.#run = run;
     this.#job = job;

@@ -1,6 +1,6 @@
 import { MessagePattern } from '@nestjs/microservices';
 import { PATTERN_HANDLER_METADATA } from '@nestjs/microservices/constants.js';
-import type { RmqHandlerOptions } from '../policy/handler-options.js';
+import type { RmqHandlerOptions } from '../options/handler-options.js';
 import { RMQ_TRANSPORT } from './tokens.js';
 
 export const HANDLER_OPTIONS = 'nestjs-warren:handler';

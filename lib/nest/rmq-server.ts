@@ -3,8 +3,8 @@ import type { CustomTransportStrategy, MessageHandler } from '@nestjs/microservi
 import { Link } from '../broker/link.js';
 import { QueueConsumer } from '../consume/queue-consumer.js';
 import type { QueueHealth } from '../consume/queue-consumer.js';
-import { SetupError } from '../policy/errors.js';
-import { show } from '../policy/schema.js';
+import { SetupError } from '../common/errors.js';
+import { show } from '../common/schema.js';
 import type { RmqServerEvents } from '../telemetry/events.js';
 import { definitionsOf } from '../topology/definitions.js';
 import type { RmqDefinitions } from '../topology/definitions.js';

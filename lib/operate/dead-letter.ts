@@ -1,5 +1,5 @@
-import { isRecord } from '../policy/schema.js';
-import { HEADER, suspectName } from '../topology/format.js';
+import { isRecord } from '../common/schema.js';
+import { HEADER, suspectName } from '../wire/format.js';
 import { copyOf } from '../wire/copy.js';
 import { deathsIn, historyOf, recordedOrigin } from '../wire/history.js';
 import { NO_HEADERS } from '../wire/message.js';

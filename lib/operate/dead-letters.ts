@@ -1,7 +1,7 @@
 import type { Driver } from '../broker/driver.js';
-import { reasonOf } from '../policy/reason.js';
-import type { Rule } from '../policy/schema.js';
-import { suspectName } from '../topology/format.js';
+import { reasonOf } from '../common/reason.js';
+import type { Rule } from '../common/schema.js';
+import { suspectName } from '../wire/format.js';
 import type { Outgoing } from '../wire/message.js';
 import type { DeadLetter } from './dead-letter.js';
 import { messageFrom, recordOf, toJson } from './export-format.js';

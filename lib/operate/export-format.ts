@@ -1,8 +1,8 @@
 // One dead letter as one line of JSON. See docs/cli.md.
 import { isUtf8 } from 'node:buffer';
-import { unicodeEscape } from '../policy/reason.js';
-import { isRecord, problemsIn, record, rule, text, whole } from '../policy/schema.js';
-import type { Schema } from '../policy/schema.js';
+import { unicodeEscape } from '../common/reason.js';
+import { isRecord, problemsIn, record, rule, text, whole } from '../common/schema.js';
+import type { Schema } from '../common/schema.js';
 import { PERSISTENT } from '../wire/message.js';
 import type { Outgoing, Properties } from '../wire/message.js';
 import { assertSendable } from '../wire/sendable.js';

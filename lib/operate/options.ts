@@ -1,5 +1,5 @@
-import { flag, func, isRecord, problemsIn, problemsWith, required, rule, text, whole } from '../policy/schema.js';
-import type { Rule, Schema } from '../policy/schema.js';
+import { flag, func, isRecord, problemsIn, problemsWith, required, rule, text, whole } from '../common/schema.js';
+import type { Rule, Schema } from '../common/schema.js';
 import { matchesTopic } from '../topology/matching.js';
 import type { DeadLetter } from './dead-letter.js';
 import { patternOf } from './reason-groups.js';

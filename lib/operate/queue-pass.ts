@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
 import type { Channel, Connection } from '../broker/driver.js';
-import { BURST_SETTLES_MS, SAFE_BURST_FRAMES, sleep } from '../broker/timing.js';
-import { reasonOf } from '../policy/reason.js';
-import { show } from '../policy/schema.js';
+import { BURST_SETTLES_MS, SAFE_BURST_FRAMES, sleep } from '../common/timing.js';
+import { reasonOf } from '../common/reason.js';
+import { show } from '../common/schema.js';
 import type { Message } from '../wire/message.js';
 
 const FIRST_PAGE = 8;

@@ -1,8 +1,8 @@
 import { performance } from 'node:perf_hooks';
-import { sleep } from '../broker/timing.js';
-import { PublishError } from '../policy/errors.js';
-import { reasonOf } from '../policy/reason.js';
-import { show } from '../policy/schema.js';
+import { sleep } from '../common/timing.js';
+import { PublishError } from '../common/errors.js';
+import { reasonOf } from '../common/reason.js';
+import { show } from '../common/schema.js';
 import type { Sender } from '../publish/sender.js';
 import { replayOf } from './dead-letter.js';
 import type { Match, Selection } from './selection.js';

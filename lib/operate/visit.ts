@@ -2,11 +2,11 @@ import { Declarer } from '../broker/declarer.js';
 import type { Driver, QueueCounts } from '../broker/driver.js';
 import { Link } from '../broker/link.js';
 import type { LinkSettings } from '../broker/link.js';
-import { SetupError } from '../policy/errors.js';
-import { show } from '../policy/schema.js';
+import { SetupError } from '../common/errors.js';
+import { show } from '../common/schema.js';
 import { Sender } from '../publish/sender.js';
 import type { SenderSettings } from '../publish/sender.js';
-import { DEAD_ARGUMENTS, deadName } from '../topology/format.js';
+import { DEAD_ARGUMENTS, deadName } from '../wire/format.js';
 import type { DeadLetterFilter, DeadLetterWork } from './options.js';
 import { QueuePass } from './queue-pass.js';
 

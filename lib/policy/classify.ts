@@ -1,4 +1,5 @@
-import { PermanentError, PublishError, TransientError } from './errors.js';
+import { causesOf } from '../common/causes.js';
+import { PermanentError, PublishError, TransientError } from '../common/errors.js';
 
 export type ErrorClass = 'transient' | 'permanent';
 
@@ -13,28 +14,14 @@ export interface Diagnosis {
 interface ErrorLike {
   name?: unknown;
   code?: unknown;
-  cause?: unknown;
-  errors?: unknown;
   getError?: unknown;
   getStatus?: unknown;
 }
 
-const MAX_CAUSES = 16;
 const NETWORK_CODE =
   /^(ECONN(REFUSED|RESET|ABORTED)|ETIMEDOUT|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|UND_ERR_(\w+_TIMEOUT|SOCKET|CLOSED))$/;
 const BUGS = new Set(['TypeError', 'ReferenceError', 'RangeError', 'SyntaxError', 'SetupError']);
 const HOPELESS_PUBLISHES = new Set(['unroutable', 'invalid', 'too-large']);
-
-/** The error and its causes, outermost first. Bounded, since a chain can be a cycle. */
-export function causesOf(error: unknown): unknown[] {
-  const chain = [error];
-  for (let at = 0; at < chain.length && at < MAX_CAUSES; at++) {
-    const { cause, errors } = (chain[at] ?? {}) as ErrorLike;
-    const inner = Array.isArray(errors) ? (errors as unknown[]).slice(0, MAX_CAUSES) : [];
-    chain.push(...[cause, ...inner].filter((next) => next != null && !chain.includes(next)));
-  }
-  return chain.slice(0, MAX_CAUSES);
-}
 
 export function diagnose(error: unknown, classify?: Classifier): Diagnosis {
   const chain = causesOf(error);

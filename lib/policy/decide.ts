@@ -1,5 +1,5 @@
 import type { Diagnosis } from './classify.js';
-import type { HandlerSettings } from './handler-options.js';
+import { WAIT_LADDER_MS } from './waits.js';
 
 /** What happens to a message whose handler failed. */
 export type Outcome =
@@ -29,18 +29,18 @@ export interface Situation {
   readonly mayRequeue: boolean;
 }
 
-export type RetryPolicy = Pick<HandlerSettings, 'maxRetries' | 'backoffMs' | 'annotate' | 'retriesRequests'>;
+export interface RetryPolicy {
+  readonly maxRetries: number;
+  readonly backoffMs: readonly number[];
+  readonly annotate: boolean;
+  readonly retriesRequests: boolean;
+}
 
 /** The wait after a time-out where the step is 0, and the wait of a duplicate whose twin is still running. */
 export const SHORT_WAIT_MS = 1_000;
 
 /** A message held in the process must be settled before the broker's consumer time-out of 30 minutes. */
 export const MAX_HOLD_MS = 300_000;
-
-/** `retryAfterMs` rounds up to one of these, since each distinct wait is a queue. */
-export const WAIT_LADDER_MS: readonly number[] = [
-  100, 500, 1_000, 5_000, 10_000, 30_000, 60_000, 300_000, 900_000, 3_600_000, 21_600_000, 86_400_000,
-];
 
 export function decide(
   diagnosis: Diagnosis,

@@ -1,6 +1,6 @@
 import type { Link } from '../broker/link.js';
-import { PublishError } from '../policy/errors.js';
-import type { PublishErrorCode } from '../policy/errors.js';
+import { PublishError } from '../common/errors.js';
+import type { PublishErrorCode } from '../common/errors.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { targetOf } from './parcel.js';

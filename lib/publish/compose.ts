@@ -1,5 +1,5 @@
-import { reasonOf } from '../policy/reason.js';
-import { MAX_TIMER_MS, problemsWith, rule, whole } from '../policy/schema.js';
+import { reasonOf } from '../common/reason.js';
+import { MAX_TIMER_MS, problemsWith, rule, whole } from '../common/schema.js';
 import { encodeBody } from '../wire/body.js';
 import type { Codec } from '../wire/body.js';
 import { newMessageId } from '../wire/message-id.js';

@@ -1,7 +1,7 @@
-import { Chained } from '../policy/chain.js';
-import { PublishError } from '../policy/errors.js';
-import type { PublishErrorCode } from '../policy/errors.js';
-import { show } from '../policy/schema.js';
+import { Chained } from '../collections/chain.js';
+import { PublishError } from '../common/errors.js';
+import type { PublishErrorCode } from '../common/errors.js';
+import { show } from '../common/schema.js';
 import type { Message, Outgoing } from '../wire/message.js';
 
 export interface SendOptions {

@@ -1,9 +1,9 @@
 import { performance } from 'node:perf_hooks';
 import type { Link } from '../broker/link.js';
-import { until } from '../broker/timing.js';
-import { PublishError } from '../policy/errors.js';
-import type { PublishErrorCode } from '../policy/errors.js';
-import type { ModuleSettings } from '../policy/module-options.js';
+import { until } from '../common/timing.js';
+import { PublishError } from '../common/errors.js';
+import type { PublishErrorCode } from '../common/errors.js';
+import type { ModuleSettings } from '../options/module-options.js';
 import type { Outgoing } from '../wire/message.js';
 import { assertSendable } from '../wire/sendable.js';
 import { Lane } from './lane.js';

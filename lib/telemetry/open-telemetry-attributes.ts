@@ -1,6 +1,6 @@
 // Names and values by OpenTelemetry's semantic conventions for messaging and for RabbitMQ.
 import type { Attributes } from '@opentelemetry/api';
-import { PublishError } from '../policy/errors.js';
+import { PublishError } from '../common/errors.js';
 import type { Properties } from '../wire/message.js';
 import type { MessageEvent } from './events.js';
 import type { Processed } from './instrumentation.js';

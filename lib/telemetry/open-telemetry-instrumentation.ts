@@ -1,6 +1,6 @@
 import type * as OpenTelemetry from '@opentelemetry/api';
 import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter, Tracer } from '@opentelemetry/api';
-import { printable, reasonOf } from '../policy/reason.js';
+import { printable, reasonOf } from '../common/reason.js';
 import { NO_HEADERS } from '../wire/message.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { FailureEvent } from './events.js';

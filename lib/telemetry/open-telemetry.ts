@@ -1,4 +1,4 @@
-import { reasonOf } from '../policy/reason.js';
+import { reasonOf } from '../common/reason.js';
 import { countOutcomes, OpenTelemetryInstrumentation } from './open-telemetry-instrumentation.js';
 import type { Reporter } from './reporter.js';
 

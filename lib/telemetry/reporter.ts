@@ -1,5 +1,5 @@
 import type { Link } from '../broker/link.js';
-import { reasonOf } from '../policy/reason.js';
+import { reasonOf } from '../common/reason.js';
 import type { EventOf, FailureEvent, RmqServerEvents } from './events.js';
 import type { Instrumentation } from './instrumentation.js';
 import { ThrottledLog } from './throttled-log.js';

@@ -1,4 +1,4 @@
-import { printable } from '../policy/reason.js';
+import { printable } from '../common/reason.js';
 
 export type Level = 'log' | 'warn' | 'error';
 export type Log = Record<Level, (message: string) => void>;

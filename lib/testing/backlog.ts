@@ -1,5 +1,5 @@
 import type { QueueHealth } from '../consume/queue-consumer.js';
-import { suspectName } from '../topology/format.js';
+import { suspectName } from '../wire/format.js';
 import type { Apps } from './apps.js';
 import type { Journal } from './journal.js';
 import type { Outsider } from './outsider.js';

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { amqpDriver } from '../broker/amqp-driver.js';
 import type { Channel, ConnectOptions, Connection, Driver } from '../broker/driver.js';
-import { isRecord } from '../policy/schema.js';
-import type { Arguments } from '../topology/format.js';
+import { isRecord } from '../common/schema.js';
+import type { Arguments } from '../wire/format.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';
 import { BUILT_IN_EXCHANGES } from './reserved-names.js';
@@ -94,6 +94,7 @@ export class IsolatedBroker implements Driver {
       checkExchange: (name) => plainly(channel.checkExchange(this.real(name))),
       declareQueue: (queue) => plainly(channel.declareQueue(declared(this.queues, queue))),
       checkQueue: (name) => plainly(channel.checkQueue(this.real(name))),
+      deleteQueue: (name) => plainly(channel.deleteQueue(this.real(name))),
       bind: ({ source, destination, ...rest }) =>
         plainly(channel.bind({ ...rest, source: this.real(source), destination: this.real(destination) })),
       prefetch: (count) => channel.prefetch(count),

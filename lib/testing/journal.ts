@@ -1,5 +1,5 @@
 import type { Verdict } from '../consume/ack-ledger.js';
-import { deadName, SINGLE_ACTIVE_CONSUMER, suspectName, TRIAL_RECORD_TYPE, waitName } from '../topology/format.js';
+import { deadName, SINGLE_ACTIVE_CONSUMER, suspectName, TRIAL_RECORD_TYPE, waitName } from '../wire/format.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';

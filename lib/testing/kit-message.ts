@@ -1,4 +1,4 @@
-import { withModuleDefaults } from '../policy/module-options.js';
+import { withModuleDefaults } from '../options/module-options.js';
 import { decodeBody } from '../wire/body.js';
 import type { Origin } from '../wire/history.js';
 import type { Headers, Properties } from '../wire/message.js';

@@ -1,7 +1,7 @@
-import { SetupError } from '../policy/errors.js';
-import { moduleProblems } from '../policy/module-options.js';
-import { MAX_TIMER_MS, oneOf, problemsIn, whole } from '../policy/schema.js';
-import type { Schema } from '../policy/schema.js';
+import { SetupError } from '../common/errors.js';
+import { moduleProblems } from '../options/module-options.js';
+import { MAX_TIMER_MS, oneOf, problemsIn, whole } from '../common/schema.js';
+import type { Schema } from '../common/schema.js';
 import type { Counting } from './memory/memory-queue.js';
 
 export interface RmqTestKitOptions {

@@ -1,9 +1,9 @@
 import { Declarer } from '../broker/declarer.js';
 import type { Channel, Driver } from '../broker/driver.js';
 import { Link } from '../broker/link.js';
-import type { ExchangeOptions } from '../policy/handler-options.js';
-import { withModuleDefaults } from '../policy/module-options.js';
-import { show } from '../policy/schema.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
+import { withModuleDefaults } from '../options/module-options.js';
+import { show } from '../common/schema.js';
 import { Sender } from '../publish/sender.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';

@@ -1,10 +1,10 @@
 import { performance } from 'node:perf_hooks';
 import type { INestApplication, INestApplicationContext, INestMicroservice } from '@nestjs/common';
 import type { ConnectOptions, Connection, Driver } from '../broker/driver.js';
-import { sleep } from '../broker/timing.js';
-import type { ExchangeOptions } from '../policy/handler-options.js';
-import { exchangeOf } from '../policy/resolve-options.js';
-import { show } from '../policy/schema.js';
+import { sleep } from '../common/timing.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
+import { exchangeOf } from '../options/resolve-options.js';
+import { show } from '../common/schema.js';
 import { compose } from '../publish/compose.js';
 import type { PublishOptions } from '../publish/compose.js';
 import type { RmqDefinitions } from '../topology/definitions.js';

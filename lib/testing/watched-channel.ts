@@ -1,6 +1,6 @@
 import type { Channel, ChannelOptions, Connection, QueueCounts } from '../broker/driver.js';
 import type { Verdict } from '../consume/ack-ledger.js';
-import type { ExchangeOptions } from '../policy/handler-options.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import type { Journal, PublishResult } from './journal.js';
@@ -78,6 +78,10 @@ export class WatchedChannel implements Channel {
 
   checkQueue(name: string): Promise<QueueCounts> {
     return this.request(() => this.inner.checkQueue(name));
+  }
+
+  deleteQueue(name: string): Promise<unknown> {
+    return this.request(() => this.inner.deleteQueue(name));
   }
 
   bind(binding: Binding): Promise<unknown> {

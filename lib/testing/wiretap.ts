@@ -1,5 +1,5 @@
 import type { ConnectOptions, Connection, Driver } from '../broker/driver.js';
-import { SetupError } from '../policy/errors.js';
+import { SetupError } from '../common/errors.js';
 import type { Journal } from './journal.js';
 import { WatchedChannel } from './watched-channel.js';
 import type { ChannelOwner } from './watched-channel.js';

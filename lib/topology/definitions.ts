@@ -1,4 +1,4 @@
-import type { ExchangeOptions } from '../policy/handler-options.js';
+import type { ExchangeOptions } from '../options/handler-options.js';
 import { distinct, queuesOf } from './layout.js';
 import type { QueueLayout } from './layout.js';
 

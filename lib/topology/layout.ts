@@ -1,12 +1,14 @@
 import { SHORT_WAIT_MS } from '../policy/decide.js';
-import type { ExchangeOptions, HandlerSettings, QueueSettings } from '../policy/handler-options.js';
-import { DEAD_ARGUMENTS, deadName, SINGLE_ACTIVE_CONSUMER, suspectName } from './format.js';
-import { waitArguments, waitName, workArguments } from './format.js';
-import type { Arguments } from './format.js';
+import type { ExchangeOptions, HandlerSettings, QueueSettings } from '../options/handler-options.js';
+import { DEAD_ARGUMENTS, deadName, SINGLE_ACTIVE_CONSUMER, suspectName } from '../wire/format.js';
+import { waitArguments, waitName, workArguments } from '../wire/format.js';
+import type { Arguments } from '../wire/format.js';
 
 export interface QueueDeclaration {
   readonly name: string;
   readonly arguments: Arguments;
+  /** Only this connection can use it, and it ends with the connection. */
+  readonly exclusive?: boolean;
 }
 
 export interface Binding {

@@ -1,4 +1,4 @@
-import type { Arguments } from './format.js';
+import type { Arguments } from '../wire/format.js';
 
 const wordsOf = (key: string): string[] => (key === '' ? [] : key.split('.'));
 

@@ -1,5 +1,5 @@
-import type { HandlerSettings } from '../policy/handler-options.js';
-import type { Arguments } from './format.js';
+import type { HandlerSettings } from '../options/handler-options.js';
+import type { Arguments } from '../wire/format.js';
 import { bySpecificity, hasWildcard, matchesHeaders, matchesTopic } from './matching.js';
 
 interface Routable {

@@ -1,8 +1,8 @@
 import { isAscii } from 'node:buffer';
 import { MIMEType, TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
-import { PermanentError } from '../policy/errors.js';
-import { show } from '../policy/schema.js';
+import { PermanentError } from '../common/errors.js';
+import { show } from '../common/schema.js';
 import type { Properties } from './message.js';
 import { nestsDeeperThan, textNestsDeeperThan } from './nesting.js';
 

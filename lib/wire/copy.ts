@@ -1,4 +1,4 @@
-import { HEADER } from '../topology/format.js';
+import { HEADER } from './format.js';
 import type { Origin } from './history.js';
 import { PERSISTENT } from './message.js';
 import type { Headers, Message, Outgoing } from './message.js';

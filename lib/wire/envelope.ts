@@ -1,6 +1,6 @@
 // The wire format of Nest's own RabbitMQ transport.
-import { PermanentError, TransientError } from '../policy/errors.js';
-import { isRecord } from '../policy/schema.js';
+import { PermanentError, TransientError } from '../common/errors.js';
+import { isRecord } from '../common/schema.js';
 import type { Properties } from './message.js';
 
 export interface Envelope {

@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
-import { isRecord } from '../policy/schema.js';
-import { HEADER, waitName } from '../topology/format.js';
+import { isRecord } from '../common/schema.js';
+import { HEADER, waitName } from './format.js';
 import { NO_HEADERS } from './message.js';
 import type { Headers, Message } from './message.js';
 

@@ -1,4 +1,4 @@
-import { show } from '../policy/schema.js';
+import { show } from '../common/schema.js';
 import type { Headers, Outgoing } from './message.js';
 
 /** amqplib encodes a table in a buffer of this size. */

@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
 import { PermanentError, RmqDeadLetters, TransientError } from '../../lib/index.js';
-import { DEAD_ARGUMENTS } from '../../lib/topology/format.js';
+import { DEAD_ARGUMENTS } from '../../lib/wire/format.js';
 import { compile, handler, startWorker } from '../support/app.js';
 import { json, openBroker, openProxy } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';

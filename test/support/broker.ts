@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { connect } from 'amqplib';
-import { WAIT_LADDER_MS } from '../../lib/policy/decide.js';
+import { WAIT_LADDER_MS } from '../../lib/policy/waits.js';
 import { startProxy } from '../../scripts/services/proxy.js';
 import { cleanUp } from './cleanup.js';
 import { waitFor } from './wait.js';

@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { resolveHandlers } from '../../lib/policy/resolve-options.js';
+import { resolveHandlers } from '../../lib/options/resolve-options.js';
 import { layoutOf, queuesOf } from '../../lib/topology/layout.js';
 import { matchesTopic } from '../../lib/topology/matching.js';
 import { decodeBody, encodeBody } from '../../lib/wire/body.js';

@@ -3,11 +3,11 @@ import { BadRequestException, HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import fc from 'fast-check';
 import { optimalPrefetch, PermanentError, PublishError, TransientError } from '../../lib/index.js';
-import { Chain, Chained } from '../../lib/policy/chain.js';
+import { Chain, Chained } from '../../lib/collections/chain.js';
 import { diagnose } from '../../lib/policy/classify.js';
 import { couldRequeue, decide } from '../../lib/policy/decide.js';
-import { Fifo } from '../../lib/policy/fifo.js';
-import { reasonOf } from '../../lib/policy/reason.js';
+import { Fifo } from '../../lib/collections/fifo.js';
+import { reasonOf } from '../../lib/common/reason.js';
 
 const seeded = { seed: 7, numRuns: 500 };
 const refused = Object.assign(new Error('connect'), { code: 'ECONNREFUSED' });

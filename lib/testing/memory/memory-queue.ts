@@ -1,7 +1,7 @@
 import type { QueueCounts } from '../../broker/driver.js';
-import { Fifo } from '../../policy/fifo.js';
-import { SINGLE_ACTIVE_CONSUMER } from '../../topology/format.js';
-import type { Arguments } from '../../topology/format.js';
+import { Fifo } from '../../collections/fifo.js';
+import { SINGLE_ACTIVE_CONSUMER } from '../../wire/format.js';
+import type { Arguments } from '../../wire/format.js';
 import type { Headers } from '../../wire/message.js';
 import type { Clock } from '../clock.js';
 import { deadLetterFrom } from './stored-message.js';

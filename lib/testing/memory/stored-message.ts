@@ -1,4 +1,4 @@
-import { isRecord } from '../../policy/schema.js';
+import { isRecord } from '../../common/schema.js';
 import { deathsIn } from '../../wire/history.js';
 import type { Origin } from '../../wire/history.js';
 import type { Headers, Message, Outgoing, Properties } from '../../wire/message.js';

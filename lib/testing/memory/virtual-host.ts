@@ -1,7 +1,7 @@
 import { ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED } from '../../broker/driver.js';
-import type { ExchangeOptions, ExchangeType } from '../../policy/handler-options.js';
-import { SINGLE_ACTIVE_CONSUMER } from '../../topology/format.js';
-import type { Arguments } from '../../topology/format.js';
+import type { ExchangeOptions, ExchangeType } from '../../options/handler-options.js';
+import { SINGLE_ACTIVE_CONSUMER } from '../../wire/format.js';
+import type { Arguments } from '../../wire/format.js';
 import type { Binding, QueueDeclaration } from '../../topology/layout.js';
 import { matchesHeaders, matchesTopic } from '../../topology/matching.js';
 import type { Clock } from '../clock.js';
@@ -80,6 +80,10 @@ export class VirtualHost implements QueueHost {
     const queue = this.queues.get(name);
     if (!queue) throw refusal('NOT_FOUND', `no queue '${name}'`);
     return queue;
+  }
+
+  deleteQueue(name: string): void {
+    this.queues.delete(name);
   }
 
   bind(binding: Binding): void {

@@ -1,9 +1,9 @@
-import { isReservedArgument } from '../topology/format.js';
-import { MAX_HOLD_MS, stepAfter } from './decide.js';
+import { isReservedArgument } from '../wire/format.js';
+import { MAX_HOLD_MS, stepAfter } from '../policy/decide.js';
 import { DEFAULTS } from './handler-options.js';
 import type { HandlerSettings, QueueSettings } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
-import { show } from './schema.js';
+import { show } from '../common/schema.js';
 
 type Check = readonly [failed: unknown, problem: string];
 

@@ -5,6 +5,7 @@ export type Arguments = Readonly<Record<string, unknown>>;
 /** Names both the fanout exchange and, unless `dlx.queue` is set, the queue behind it. */
 export const deadName = (queue: string): string => `${queue}.dead`;
 export const suspectName = (queue: string): string => `${queue}.suspect`;
+export const notesName = (queue: string): string => `${queue}.notes`;
 export const waitName = (queue: string, ms: number | ''): string => `${queue}.wait.${ms}`;
 
 export const HEADER = {
@@ -20,6 +21,10 @@ export const HEADER = {
   deadAt: 'x-warren-dead-at',
   /** Deliveries that ended with no word from the handler. */
   interruptions: 'x-warren-interruptions',
+  /** When a waiting message may go on, in milliseconds since 1970. */
+  dueAt: 'x-warren-due-at',
+  /** When `DeferError` first put it off, in milliseconds since 1970. */
+  deferredAt: 'x-warren-deferred-at',
   /** What had to be left out for the copy to be sent. */
   shed: 'x-warren-shed',
 } as const;

@@ -1,5 +1,5 @@
 import { inspect } from 'node:util';
-import { causesOf } from './classify.js';
+import { causesOf } from './causes.js';
 
 const MAX_REASON_LENGTH = 1_000;
 const URL_PASSWORD = /(:\/\/[^\s/:@]*):[^\s/]*@/g;

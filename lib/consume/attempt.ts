@@ -1,5 +1,17 @@
-import type { Handler, Job } from './job.js';
+import type { HandlerSettings } from '../options/handler-options.js';
+import type { Job } from './job.js';
 import type { Reply } from './reply.js';
+
+export type { Answer } from './reply.js';
+
+/** A controller method, as the consuming code sees it. */
+export interface Handler {
+  readonly settings: HandlerSettings;
+  /** Resolves only on evidence of success, and otherwise rejects with the error as it was thrown. */
+  invoke(payload: unknown, run: Attempt): Promise<unknown>;
+  /** Validates one member of a batch. Returns the instance, or a promise of it. */
+  checkMember(payload: unknown): unknown;
+}
 
 /** Boxed, since anything can be thrown, `undefined` too. */
 export interface Failure {
@@ -8,7 +20,7 @@ export interface Failure {
 }
 
 /** One execution of a handler, for one message or for a batch. */
-export class Run {
+export class Attempt {
   readonly attempt: number;
   startedAt = 0;
   /** Its place among the scheduler's unfinished runs, or -1. */
@@ -38,6 +50,11 @@ export class Run {
   ) {
     this.attempt = job.attempt;
     this.passesGate = job.request !== undefined;
+  }
+
+  /** The pattern of a stock Nest envelope, or else the routing key. */
+  get pattern(): string {
+    return this.job.pattern;
   }
 
   get jobs(): readonly Job[] {

@@ -1,11 +1,21 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { Codec } from '../wire/body.js';
-import type { Classifier } from './classify.js';
+import type { Classifier } from '../policy/classify.js';
 import { exchangeRule, handlerSchema } from './handler-options.js';
 import type { ExchangeOptions, RmqHandlerOptions } from './handler-options.js';
-import { defined, either, flag, func, isRecord, listOf, MAX_TIMER_MS, problemsIn, problemsWith } from './schema.js';
-import { record, required, rule, shape, text, whole } from './schema.js';
-import type { Schema } from './schema.js';
+import {
+  defined,
+  either,
+  flag,
+  func,
+  isRecord,
+  listOf,
+  MAX_TIMER_MS,
+  problemsIn,
+  problemsWith,
+} from '../common/schema.js';
+import { record, required, rule, shape, text, whole } from '../common/schema.js';
+import type { Schema } from '../common/schema.js';
 
 /** Where an `RmqClient` sends. */
 export interface RmqClientOptions {
@@ -20,6 +30,11 @@ export interface RmqClientOptions {
   headers?: Record<string, unknown>;
 }
 
+export interface PublishExchangeOptions extends ExchangeOptions {
+  /** Set false where a message may have no subscriber. A publish's own option wins. Default true. */
+  mandatory?: boolean;
+}
+
 export interface ModuleOptions<Store = unknown> {
   /** One URL, or the nodes of a cluster. */
   url: string | readonly string[];
@@ -28,7 +43,15 @@ export interface ModuleOptions<Store = unknown> {
   /** Options by handler name. They win over the decorator's. */
   handlers?: Record<string, Omit<RmqHandlerOptions, 'name' | 'broker'>>;
   /** Exchanges to declare for publishing. */
-  exchanges?: readonly (string | ExchangeOptions)[];
+  exchanges?: readonly (string | PublishExchangeOptions)[];
+  /** Set false in a process that declares and publishes, but runs no handler. Default true. */
+  consume?: boolean;
+  /** Set false to start at once while the broker is away, and connect when it is back. Default true. */
+  waitForBroker?: boolean;
+  /** The queue in which this service keeps what it publishes with a delay. */
+  delayQueue?: string;
+  /** Asked at each publish and call, in the caller's context. A publish's own headers win. */
+  headers?: () => Record<string, unknown> | undefined;
   /** Where the injected `RmqClient` sends. */
   client?: RmqClientOptions;
   classify?: Classifier;
@@ -62,6 +85,8 @@ const MODULE_DEFAULTS = {
   maxBodyBytes: 16 * 1024 * 1024,
   maxDepth: 64,
   declare: true,
+  consume: true,
+  waitForBroker: true,
   startupTimeoutMs: 30_000,
   shutdownTimeoutMs: 25_000,
   publishTimeoutMs: 15_000,
@@ -95,6 +120,10 @@ const moduleSchema: Schema<ModuleOptions> = {
   defaults: shape(layerSchema),
   handlers: record,
   exchanges: rule('a list of exchanges', Array.isArray),
+  consume: flag,
+  waitForBroker: flag,
+  delayQueue: text(1, 235),
+  headers: func,
   client: shape(clientSchema),
   classify: func,
   dedupeStore: { ...rule('a store, such as new RedisDedupeStore(client)', (v) => hasMethod(v, 'claim')), secret: true },

@@ -33,6 +33,23 @@ export class TransientError extends BrandedError {
 }
 brand(TransientError, 'TransientError');
 
+export interface DeferErrorOptions {
+  cause?: unknown;
+  /** When the message comes back. Default 10 seconds. */
+  retryAfterMs?: number;
+}
+
+/** It is too early for this message. It comes back later, and that is neither an attempt nor a failure. */
+export class DeferError extends BrandedError {
+  readonly retryAfterMs: number | undefined;
+
+  constructor(message?: string, options?: DeferErrorOptions) {
+    super(message, options);
+    this.retryAfterMs = options?.retryAfterMs;
+  }
+}
+brand(DeferError, 'DeferError');
+
 /** No retry can help: the message is dead-lettered at once. */
 export class PermanentError extends BrandedError {
   constructor(message?: string, options?: { cause?: unknown }) {

@@ -1,5 +1,21 @@
-import { either, flag, func, listOf, MAX_TIMER_MS, oneOf, record, required, shape, text, whole } from './schema.js';
-import type { Schema } from './schema.js';
+import { isContract } from '../contract/define-message.js';
+import type { MessageContract } from '../contract/define-message.js';
+
+import {
+  either,
+  flag,
+  func,
+  listOf,
+  MAX_TIMER_MS,
+  oneOf,
+  record,
+  required,
+  shape,
+  text,
+  whole,
+} from '../common/schema.js';
+import { rule } from '../common/schema.js';
+import type { Schema } from '../common/schema.js';
 
 export type ExchangeType = 'topic' | 'direct' | 'fanout' | 'headers';
 
@@ -48,6 +64,14 @@ export interface BatchOptions {
   type?: new (...args: never[]) => object;
 }
 
+export interface RateLimitOptions {
+  /** Starts in each `perMs`, for all replicas together. They are spaced evenly. */
+  max: number;
+  perMs: number;
+  /** Gives each key, such as a tenant, a limit of its own. */
+  key?: KeyFunction;
+}
+
 export interface RmqHandlerOptions {
   /** Names the handler in logs, in the module's `handlers` and in dedupe records. Default `Controller.method`. */
   name?: string;
@@ -90,6 +114,16 @@ export interface RmqHandlerOptions {
   batch?: BatchOptions;
   /** Answer any message that has `replyTo`. */
   rpc?: boolean;
+  /** A contract from `defineMessage`. It gives the exchange, the routing key and the payload's schema. */
+  message?: MessageContract;
+  /** Set false to declare the handler's queue and not run it. Default true. */
+  enabled?: boolean;
+  /** Every replica gets every message, in a queue of its own. Leave `queue` out. */
+  broadcast?: boolean;
+  /** Needs the module's `rateLimitStore`. */
+  rateLimit?: RateLimitOptions;
+  /** How long `DeferError` may put one message off in all. Default 24 hours. */
+  maxDeferMs?: number;
 }
 
 const duration = whole(1, MAX_TIMER_MS);
@@ -133,6 +167,11 @@ export const handlerSchema: Schema<RmqHandlerOptions> = {
   orderBy: func,
   batch: shape<BatchOptions>({ size: required(whole(1, 10_000)), waitMs: whole(0, 60_000), type: func }),
   rpc: flag,
+  message: rule('the result of defineMessage', isContract),
+  enabled: flag,
+  broadcast: flag,
+  rateLimit: shape<RateLimitOptions>({ max: required(whole(1, 1_000_000)), perMs: required(duration), key: func }),
+  maxDeferMs: whole(1, Number.MAX_SAFE_INTEGER),
 };
 
 export const DEFAULTS = {
@@ -140,6 +179,7 @@ export const DEFAULTS = {
   maxRetries: 5,
   backoffMs: [0, 1_000, 10_000, 60_000, 300_000],
   timeoutMs: 25 * 60_000,
+  maxDeferMs: 24 * 3_600_000,
   dedupe: { ttlMs: 24 * 3_600_000, leaseMs: 30_000 },
   brake: { failures: 10, probeMs: 5_000 },
   batch: { waitMs: 100 },
@@ -163,6 +203,10 @@ export interface HandlerSettings {
   readonly orderBy: KeyFunction | undefined;
   readonly batch: (BatchOptions & { waitMs: number }) | undefined;
   readonly rpc: boolean;
+  readonly message: MessageContract | undefined;
+  readonly enabled: boolean;
+  readonly rateLimit: RateLimitOptions | undefined;
+  readonly maxDeferMs: number;
 }
 
 /** What the handlers of one queue share. */
@@ -176,4 +220,6 @@ export interface QueueSettings {
   readonly queueArguments: Readonly<Record<string, unknown>>;
   readonly brake: Required<BrakeOptions> | undefined;
   readonly ordered: boolean;
+  /** The queue belongs to this process alone, and `name` is unique to it. */
+  readonly broadcast: boolean;
 }

@@ -3,7 +3,7 @@ import { DEFAULTS, handlerSchema } from './handler-options.js';
 import type { ExchangeOptions, HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
 import { handlerConflicts, queueConflicts } from './option-conflicts.js';
-import { defined, problemsIn, show } from './schema.js';
+import { defined, problemsIn, show } from '../common/schema.js';
 
 /** A controller method, as its decorators describe it. */
 export interface DeclaredHandler {
@@ -97,6 +97,10 @@ function settingsOf(handler: DeclaredHandler, options: RmqHandlerOptions, own: R
     orderBy: options.orderBy,
     batch: batch && { ...batch, waitMs: batch.waitMs ?? DEFAULTS.batch.waitMs },
     rpc: options.rpc ?? false,
+    message: options.message,
+    enabled: options.enabled ?? true,
+    rateLimit: options.rateLimit,
+    maxDeferMs: options.maxDeferMs ?? DEFAULTS.maxDeferMs,
   };
 }
 
@@ -127,6 +131,7 @@ function queueOf(name: string, members: Member[], defaults: RmqHandlerOptions, p
     queueArguments: options.queueArguments ?? {},
     brake: options.brake ? { ...DEFAULTS.brake, ...(options.brake === true ? {} : defined(options.brake)) } : undefined,
     ordered,
+    broadcast: false,
   };
   problems.push(...queueConflicts(queue));
   return queue;

@@ -1,0 +1,1 @@
+export * from '../dedupe/redis-store.js';
