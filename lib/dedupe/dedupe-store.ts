@@ -17,6 +17,8 @@ export interface Claim {
   readonly state: 'claimed';
   /** The open transaction that writes the key, from stores that have one. */
   readonly transaction?: unknown;
+  /** The handler is called inside this, so that a store can make its transaction the ambient one. */
+  run?<T>(work: () => Promise<T>): Promise<T>;
   /** Starts the lease again. It never takes a key back from another claimant. */
   renew(): Promise<void>;
   /**
@@ -30,8 +32,18 @@ export interface Claim {
 
 export type ClaimResult = Claim | { readonly state: 'busy' } | { readonly state: 'done'; readonly reply?: string };
 
+export type KeyState = ClaimResult['state'];
+
+/** One claim on those keys of a batch that were free. With none free it holds nothing, and need not be ended. */
+export interface BatchClaim extends Claim {
+  /** In the order of the keys. */
+  readonly states: readonly KeyState[];
+}
+
 /** Remembers finished work. Every method rejects when the store cannot be reached. */
 export interface DedupeStore {
   /** Of any number of concurrent calls for one key, in any process, at most one gets the claim. */
   claim(key: DedupeKey, terms: ClaimTerms): Promise<ClaimResult>;
+  /** Claims distinct keys in one transaction. A store without this method gets one `claim` for each. */
+  claimBatch?(keys: readonly DedupeKey[], terms: ClaimTerms): Promise<BatchClaim>;
 }
