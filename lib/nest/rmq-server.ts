@@ -76,7 +76,11 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
 
   /** The app's topology as RabbitMQ definitions. Needs no broker. The default is the URL's virtual host. */
   definitions(vhost = decodeURIComponent(this.link.address.pathname.slice(1)) || '/'): RmqDefinitions {
-    return definitionsOf(this.runtime.queues.map(layoutOf), this.runtime.exchanges, vhost);
+    return definitionsOf(
+      this.runtime.queues.filter(({ broadcast }) => !broadcast).map(layoutOf),
+      this.runtime.exchanges,
+      vhost,
+    );
   }
 
   /** Returns a function that removes the listener. */

@@ -10,16 +10,17 @@ import type { ModuleOptions, ModuleSettings } from '../options/module-options.js
 import { exchangeOf, resolveHandlers } from '../options/resolve-options.js';
 import { Caller } from '../publish/caller.js';
 import { Sender } from '../publish/sender.js';
+import type { RateLimitStore } from '../rate-limit/rate-limit-store.js';
 import { startOpenTelemetry } from '../telemetry/open-telemetry.js';
 import { Reporter } from '../telemetry/reporter.js';
 import type { Outgoing } from '../wire/message.js';
 import type { DiscoveredHandler, Discovery } from './discovery.js';
 
-export type RmqModuleOptions = ModuleOptions<DedupeStore>;
+export type RmqModuleOptions = ModuleOptions<DedupeStore, RateLimitStore>;
 
 /** What the providers of one `RmqModule` share: its checked options, its reporter and its publishing connection. */
 export class Runtime {
-  readonly settings: ModuleSettings<DedupeStore>;
+  readonly settings: ModuleSettings<DedupeStore, RateLimitStore>;
   readonly handlers: readonly DiscoveredHandler[];
   readonly queues: readonly QueueSettings[];
   readonly exchanges: readonly ExchangeOptions[];

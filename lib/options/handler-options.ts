@@ -1,6 +1,5 @@
 import { isContract } from '../contract/define-message.js';
 import type { MessageContract } from '../contract/define-message.js';
-
 import {
   either,
   flag,
@@ -10,11 +9,11 @@ import {
   oneOf,
   record,
   required,
+  rule,
   shape,
   text,
   whole,
 } from '../common/schema.js';
-import { rule } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
 
 export type ExchangeType = 'topic' | 'direct' | 'fanout' | 'headers';
@@ -131,21 +130,18 @@ const name = text(1, 255);
 const key = text(0, 255);
 const wait = whole(0, MAX_TIMER_MS);
 
-export const exchangeRule = either(
-  name,
-  shape<ExchangeOptions>({
-    name: required(name),
-    type: oneOf('topic', 'direct', 'fanout', 'headers'),
-    arguments: record,
-  }),
-);
+export const exchangeSchema: Schema<ExchangeOptions> = {
+  name: required(name),
+  type: oneOf('topic', 'direct', 'fanout', 'headers'),
+  arguments: record,
+};
 
 export const handlerSchema: Schema<RmqHandlerOptions> = {
   name,
   broker: name,
   // Leaves room for the longest suffix within AMQP's 255 bytes.
   queue: text(1, 235),
-  exchange: exchangeRule,
+  exchange: either(name, shape(exchangeSchema)),
   routingKey: either(key, listOf(key)),
   matchHeaders: record,
   prefetch: either(whole(1, 65_535), oneOf('auto')),

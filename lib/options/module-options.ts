@@ -1,7 +1,7 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { Codec } from '../wire/body.js';
 import type { Classifier } from '../policy/classify.js';
-import { exchangeRule, handlerSchema } from './handler-options.js';
+import { exchangeSchema, handlerSchema } from './handler-options.js';
 import type { ExchangeOptions, RmqHandlerOptions } from './handler-options.js';
 import {
   defined,
@@ -15,7 +15,7 @@ import {
   problemsWith,
 } from '../common/schema.js';
 import { record, required, rule, shape, text, whole } from '../common/schema.js';
-import type { Schema } from '../common/schema.js';
+import type { Rule, Schema } from '../common/schema.js';
 
 /** Where an `RmqClient` sends. */
 export interface RmqClientOptions {
@@ -35,7 +35,8 @@ export interface PublishExchangeOptions extends ExchangeOptions {
   mandatory?: boolean;
 }
 
-export interface ModuleOptions<Store = unknown> {
+/** The stores are type parameters, since the code that defines them lies above this folder. */
+export interface ModuleOptions<Store = unknown, Limiter = unknown> {
   /** One URL, or the nodes of a cluster. */
   url: string | readonly string[];
   /** Options for every handler. */
@@ -56,6 +57,8 @@ export interface ModuleOptions<Store = unknown> {
   client?: RmqClientOptions;
   classify?: Classifier;
   dedupeStore?: Store;
+  /** Where the replicas share the budgets of `rateLimit`. */
+  rateLimitStore?: Limiter;
   codec?: Codec;
   /** The largest body to handle or publish, before and after inflating. Default 16 MiB. */
   maxBodyBytes?: number;
@@ -96,7 +99,7 @@ const MODULE_DEFAULTS = {
   connectionName: 'nestjs-warren',
 };
 
-export type ModuleSettings<Store = unknown> = ModuleOptions<Store> & typeof MODULE_DEFAULTS;
+export type ModuleSettings<Store = unknown, Limiter = unknown> = ModuleOptions<Store, Limiter> & typeof MODULE_DEFAULTS;
 
 const duration = whole(1, MAX_TIMER_MS);
 const url = rule(
@@ -105,6 +108,14 @@ const url = rule(
   (value) => typeof value === 'string' && /^amqps?:\/\/[^/?#]+([/?][^@#]*)?$/.test(value) && URL.canParse(value),
 );
 const hasMethod = (value: unknown, method: string): boolean => isRecord(value) && typeof value[method] === 'function';
+/** A store holds its client, and so its password. */
+const store = (example: string, method: string): Rule => ({
+  ...rule(`a store, such as ${example}`, (value) => hasMethod(value, method)),
+  secret: true,
+});
+const publishExchange = required(
+  either(text(1, 255), shape<PublishExchangeOptions>({ ...exchangeSchema, mandatory: flag })),
+);
 const { name: _name, broker: _broker, ...layerSchema } = handlerSchema;
 
 export const clientSchema: Schema<RmqClientOptions> = {
@@ -126,7 +137,8 @@ const moduleSchema: Schema<ModuleOptions> = {
   headers: func,
   client: shape(clientSchema),
   classify: func,
-  dedupeStore: { ...rule('a store, such as new RedisDedupeStore(client)', (v) => hasMethod(v, 'claim')), secret: true },
+  dedupeStore: store('new RedisDedupeStore(client)', 'claim'),
+  rateLimitStore: store('new RedisRateLimitStore(client)', 'reserve'),
   codec: rule('an object with a decode method', (value) => hasMethod(value, 'decode')),
   maxBodyBytes: whole(1, 512 * 1024 * 1024),
   maxDepth: whole(1, 1_000),
@@ -147,10 +159,12 @@ export function moduleProblems(options: ModuleOptions): string[] {
   return [
     ...problemsIn(options, moduleSchema),
     ...handlers.flatMap(([name, layer]) => problemsWith(layer, shape(layerSchema), `handlers['${name}']`)),
-    ...exchanges.flatMap((exchange, at) => problemsWith(exchange, required(exchangeRule), `exchanges[${at}]`)),
+    ...exchanges.flatMap((exchange, at) => problemsWith(exchange, publishExchange, `exchanges[${at}]`)),
   ];
 }
 
-export function withModuleDefaults<Store>(options: ModuleOptions<Store>): ModuleSettings<Store> {
+export function withModuleDefaults<Store, Limiter>(
+  options: ModuleOptions<Store, Limiter>,
+): ModuleSettings<Store, Limiter> {
   return { ...MODULE_DEFAULTS, ...defined(options), url: options.url };
 }

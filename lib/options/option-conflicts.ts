@@ -1,7 +1,8 @@
 import { isReservedArgument } from '../wire/format.js';
 import { MAX_HOLD_MS, stepAfter } from '../policy/decide.js';
 import { DEFAULTS } from './handler-options.js';
-import type { HandlerSettings, QueueSettings } from './handler-options.js';
+import type { MessageContract } from '../contract/define-message.js';
+import type { HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
 import { show } from '../common/schema.js';
 
@@ -11,12 +12,17 @@ const failing = (checks: readonly Check[]): string[] => checks.filter(([failed])
 
 /** Options of one handler that are each valid, but cannot work together. */
 export function handlerConflicts(handler: HandlerSettings, module: ModuleOptions): string[] {
-  const { exchange, routingKeys, matchHeaders, batch, dedupe, orderBy } = handler;
+  const { exchange, routingKeys, matchHeaders, batch, dedupe, orderBy, rateLimit } = handler;
   const type = exchange && (exchange.type ?? 'topic');
   return failing([
     [
       dedupe && !module.dedupeStore,
       'dedupe is on, but the module has no dedupeStore; pass a RedisDedupeStore or a PostgresDedupeStore',
+    ],
+    [
+      rateLimit && !module.rateLimitStore,
+      'rateLimit is set, but the module has no rateLimitStore; pass a RedisRateLimitStore, ' +
+        'or a MemoryRateLimitStore where only one process runs',
     ],
     [type === 'direct' && !routingKeys.length, 'routingKey is undefined; a direct exchange needs one to bind with'],
     [type === 'headers' && !matchHeaders, 'matchHeaders is undefined; a headers exchange needs it to bind with'],
@@ -25,7 +31,7 @@ export function handlerConflicts(handler: HandlerSettings, module: ModuleOptions
       `matchHeaders is ${show(matchHeaders)}, which only a headers exchange uses; set exchange: { name, type: 'headers' }`,
     ],
     [batch && orderBy, 'batch cannot be used with orderBy, as a failed batch is taken apart; remove one'],
-    [batch && dedupe, 'batch cannot be used with dedupe, which claims one message at a time; remove one'],
+    [batch && rateLimit, 'batch cannot be used with rateLimit, which starts one message at a time; remove one'],
     [
       batch && (handler.rpc || handler.patternKind === 'message'),
       'batch cannot be used on a handler that answers requests; remove one',
@@ -34,6 +40,49 @@ export function handlerConflicts(handler: HandlerSettings, module: ModuleOptions
       orderBy && waitsTooLongInPlace(handler),
       `backoffMs is ${show(handler.backoffMs)} with maxRetries ${handler.maxRetries}, but with orderBy a message waits ` +
         "in the process, within the broker's consumer time-out; keep each step to 5 minutes and the sum to 25",
+    ],
+  ]);
+}
+
+/** What a queue that ends with its process cannot offer, and why. The module's `defaults` for these are passed over. */
+export const NOT_FOR_BROADCAST = {
+  queue: 'each replica has a queue of its own',
+  queueType: 'its queue is always a classic one',
+  dlx: 'it keeps no dead letters',
+  annotate: 'it keeps no dead letters',
+  dedupe: 'one replica would make the others skip the message',
+  rateLimit: 'the replicas have no queue in common to share a limit on',
+  brake: 'its retries stay in the process',
+  rpc: 'every replica would answer',
+} as const;
+
+export function broadcastConflicts(handler: HandlerSettings, own: RmqHandlerOptions, module: ModuleOptions): string[] {
+  const runs = handler.enabled && module.consume !== false;
+  return failing([
+    [!handler.exchange, 'broadcast needs an exchange to bind the queue of each replica to; set exchange or message'],
+    ...Object.entries(NOT_FOR_BROADCAST).map(([option, why]): Check => {
+      return [own[option as keyof RmqHandlerOptions], `broadcast cannot be used with ${option}, as ${why}; remove one`];
+    }),
+    [
+      !own.rpc && (handler.rpc || handler.patternKind === 'message'),
+      `broadcast cannot be used on a handler that answers requests, as ${NOT_FOR_BROADCAST.rpc}; remove one`,
+    ],
+    [
+      runs && module.declare === false,
+      'broadcast cannot be used with declare: false, as each replica declares its own queue; ' +
+        'serve it from a second, named RmqModule whose account may configure "warren.broadcast.*"',
+    ],
+  ]);
+}
+
+export function contractConflicts(message: MessageContract, own: RmqHandlerOptions): string[] {
+  return failing([
+    ...(['exchange', 'routingKey'] as const).map((option): Check => {
+      return [own[option] !== undefined, `${option} is ${show(own[option])}, but message sets it too; remove one`];
+    }),
+    [
+      message.exchange === '' && own.queue !== undefined && own.queue !== message.routingKey,
+      `queue is ${show(own.queue)}, but message is sent straight to the queue ${show(message.routingKey)}; leave queue out`,
     ],
   ]);
 }

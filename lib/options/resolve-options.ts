@@ -1,11 +1,19 @@
+import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import type { MessageContract } from '../contract/define-message.js';
 import { DEFAULTS, handlerSchema } from './handler-options.js';
 import type { ExchangeOptions, HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
-import { handlerConflicts, queueConflicts } from './option-conflicts.js';
+import {
+  broadcastConflicts,
+  contractConflicts,
+  handlerConflicts,
+  NOT_FOR_BROADCAST,
+  queueConflicts,
+} from './option-conflicts.js';
 import { defined, problemsIn, show } from '../common/schema.js';
 
-/** A controller method, as its decorators describe it. */
+/** A handler, as its decorators or the call of `subscribe` describe it. */
 export interface DeclaredHandler {
   readonly name: string;
   readonly options: RmqHandlerOptions;
@@ -22,6 +30,9 @@ interface Member {
   readonly settings: HandlerSettings;
   /** What was set for this handler alone. */
   readonly own: RmqHandlerOptions;
+  /** All layers together. */
+  readonly options: RmqHandlerOptions;
+  readonly problems: readonly string[];
 }
 
 const QUEUE_OPTIONS = ['prefetch', 'concurrency', 'dlx', 'queueType', 'queueArguments', 'brake'] as const;
@@ -33,27 +44,58 @@ const ORDERED_PREFETCH_PER_HANDLER = 8;
 export function resolveHandlers(declared: readonly DeclaredHandler[], module: ModuleOptions): Resolution {
   const problems: string[] = [];
   const members = new Map<string, Member[]>();
-  const names = declared.map(({ name }) => name);
+  const names = new Set<string>();
 
-  for (const [at, handler] of declared.entries()) {
-    const layers = [module.defaults, handler.options, module.handlers?.[handler.name]];
-    const own = { ...validPart(layers[1]), ...validPart(layers[2]) };
-    const options = { ...validPart(layers[0]), ...own };
-    const settings = settingsOf(handler, options, own);
-    const found = [
-      ...problemsIn(handler.options, handlerSchema),
-      ...missingNames(layers),
-      ...handlerConflicts(settings, module),
-      ...(names.indexOf(handler.name) < at ? ['another handler has this name; set name on one of them'] : []),
-    ];
-    problems.push(...found.map((problem) => `${handler.name}: ${problem}`));
-    if (options.queue) members.set(options.queue, [...(members.get(options.queue) ?? []), { settings, own }]);
+  for (const handler of declared) {
+    const member = memberOf(handler, module);
+    const clash = names.has(handler.name) ? ['another handler has this name; set name on one of them'] : [];
+    names.add(handler.name);
+    problems.push(...[...member.problems, ...clash].map((problem) => `${handler.name}: ${problem}`));
+    const { queue } = member.options;
+    if (queue) members.set(queue, [...(members.get(queue) ?? []), member]);
   }
-  for (const name of Object.keys(module.handlers ?? {}).filter((name) => !names.includes(name))) {
-    problems.push(`handlers[${show(name)}] names no handler; use one of: ${names.join(', ') || '(none declared)'}`);
+  for (const name of Object.keys(module.handlers ?? {}).filter((name) => !names.has(name))) {
+    const known = [...names].join(', ') || '(none declared)';
+    problems.push(`handlers[${show(name)}] names no handler; use one of: ${known}`);
   }
-  const queues = [...members].map(([name, group]) => queueOf(name, group, validPart(module.defaults), problems));
+  const queues = [...members].map(([name, group]) => queueOf(name, group, problems));
   return { queues, problems };
+}
+
+function memberOf(handler: DeclaredHandler, module: ModuleOptions): Member {
+  const given = [handler.options, module.handlers?.[handler.name]];
+  const own = { ...validPart(given[0]), ...validPart(given[1]) };
+  const { broadcast, message } = { ...validPart(module.defaults), ...own };
+  const defaults = broadcast ? broadcastDefaults(module.defaults) : module.defaults;
+  const fromContract = message && contractOptions(message);
+  const ownQueue = broadcast ? ({ queue: broadcastName(handler.name), queueType: 'classic' } as const) : undefined;
+  const options = { ...validPart(defaults), ...fromContract, ...own, ...ownQueue };
+  const settings = settingsOf(handler, options, own);
+  const problems = [
+    ...problemsIn(handler.options, handlerSchema),
+    ...missingNames([defaults, ...given, defined(fromContract), ownQueue]),
+    ...(message ? contractConflicts(message, own) : []),
+    ...(broadcast ? broadcastConflicts(settings, own, module) : []),
+    ...handlerConflicts(settings, module),
+  ];
+  return { settings, own, options, problems };
+}
+
+function contractOptions({ exchange, routingKey, reply }: MessageContract): RmqHandlerOptions {
+  // The default exchange takes no bindings: it delivers to the queue that the key names.
+  const route = exchange === '' ? { queue: routingKey, exchange: undefined } : { exchange };
+  const ignoresKeys = ['fanout', 'headers'].includes(exchangeOf(exchange).type ?? 'topic');
+  return { ...route, routingKey: ignoresKeys && !routingKey ? undefined : routingKey, ...(reply && { rpc: true }) };
+}
+
+function broadcastDefaults(defaults: RmqHandlerOptions = {}): RmqHandlerOptions {
+  const applies = ([option]: [string, unknown]): boolean =>
+    !(option in NOT_FOR_BROADCAST) && option !== 'queueArguments';
+  return Object.fromEntries(Object.entries(defaults ?? {}).filter(applies));
+}
+
+function broadcastName(handler: string): string {
+  return `warren.broadcast.${handler.replace(/[^\w.-]/g, '_').slice(0, 100)}.${randomBytes(8).toString('hex')}`;
 }
 
 export function exchangeOf(exchange: string | ExchangeOptions): ExchangeOptions {
@@ -104,8 +146,8 @@ function settingsOf(handler: DeclaredHandler, options: RmqHandlerOptions, own: R
   };
 }
 
-function queueOf(name: string, members: Member[], defaults: RmqHandlerOptions, problems: string[]): QueueSettings {
-  const options = { ...defaults };
+function queueOf(name: string, members: Member[], problems: string[]): QueueSettings {
+  const options = { ...members[0]?.options };
   for (const option of QUEUE_OPTIONS) {
     const [first, ...rest] = members.filter(({ own }) => own[option] !== undefined);
     if (!first) continue;
@@ -131,7 +173,7 @@ function queueOf(name: string, members: Member[], defaults: RmqHandlerOptions, p
     queueArguments: options.queueArguments ?? {},
     brake: options.brake ? { ...DEFAULTS.brake, ...(options.brake === true ? {} : defined(options.brake)) } : undefined,
     ordered,
-    broadcast: false,
+    broadcast: options.broadcast ?? false,
   };
   problems.push(...queueConflicts(queue));
   return queue;
