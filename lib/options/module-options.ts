@@ -102,7 +102,7 @@ const MODULE_DEFAULTS = {
 export type ModuleSettings<Store = unknown, Limiter = unknown> = ModuleOptions<Store, Limiter> & typeof MODULE_DEFAULTS;
 
 const duration = whole(1, MAX_TIMER_MS);
-const url = rule(
+export const urlRule = rule(
   'a URL such as amqp://user:password@host:5672/vhost, with any special character of the password percent-encoded',
   // An "@" past the host is the rest of a password that holds a "/", "?" or "#".
   (value) => typeof value === 'string' && /^amqps?:\/\/[^/?#]+([/?][^@#]*)?$/.test(value) && URL.canParse(value),
@@ -127,7 +127,11 @@ export const clientSchema: Schema<RmqClientOptions> = {
 };
 
 const moduleSchema: Schema<ModuleOptions> = {
-  url: { ...required(either(url, listOf(url))), expected: `${url.expected}, or a list of them`, secret: true },
+  url: {
+    ...required(either(urlRule, listOf(urlRule))),
+    expected: `${urlRule.expected}, or a list of them`,
+    secret: true,
+  },
   defaults: shape(layerSchema),
   handlers: record,
   exchanges: rule('a list of exchanges', Array.isArray),
