@@ -144,3 +144,5 @@ export function unsent(
 ): PublishError {
   return new PublishError(code, `The message to ${targetOf(message)} ${problem}`);
 }
+
+export { targetOf } from './parcel.js';
