@@ -1,4 +1,5 @@
 import type { ValidationError } from '@nestjs/common';
+import type { StandardSchemaV1 } from '@standard-schema/spec';
 
 const MAX_VIOLATIONS = 10;
 const MAX_TEXT_LENGTH = 200;
@@ -8,8 +9,17 @@ const MAX_TEXT_LENGTH = 200;
  * rule's own message quotes it.
  */
 export function describeViolations(errors: ValidationError[]): string {
+  return firstOf(violationsOf(errors, ''));
+}
+
+/** The same for a Standard Schema, whose issues name no rule. */
+export function describeIssues(issues: readonly StandardSchemaV1.Issue[]): string {
+  return firstOf(linesOf(issues));
+}
+
+function firstOf(violations: Iterable<string>): string {
   const described: string[] = [];
-  for (const violation of violationsOf(errors, '')) {
+  for (const violation of violations) {
     if (described.length === MAX_VIOLATIONS) return `${described.join('; ')}; and more`;
     described.push(violation);
   }
@@ -24,6 +34,13 @@ function* violationsOf(errors: ValidationError[], parentPath: string): Generator
       yield `${printable(path || 'payload')}: ${printable(rule)}${message ? ` (${printable(message)})` : ''}`;
     }
     yield* violationsOf(children ?? [], path);
+  }
+}
+
+function* linesOf(issues: readonly StandardSchemaV1.Issue[]): Generator<string> {
+  for (const { path, message } of issues) {
+    const keys = Array.from(path ?? [], (segment) => String(typeof segment === 'object' ? segment.key : segment));
+    yield `${printable(keys.join('.') || 'payload')}: ${printable(message)}`;
   }
 }
 
