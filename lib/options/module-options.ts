@@ -102,11 +102,16 @@ const MODULE_DEFAULTS = {
 export type ModuleSettings<Store = unknown, Limiter = unknown> = ModuleOptions<Store, Limiter> & typeof MODULE_DEFAULTS;
 
 const duration = whole(1, MAX_TIMER_MS);
-export const urlRule = rule(
+const url = rule(
   'a URL such as amqp://user:password@host:5672/vhost, with any special character of the password percent-encoded',
   // An "@" past the host is the rest of a password that holds a "/", "?" or "#".
   (value) => typeof value === 'string' && /^amqps?:\/\/[^/?#]+([/?][^@#]*)?$/.test(value) && URL.canParse(value),
 );
+export const urlsRule: Rule = {
+  ...required(either(url, listOf(url))),
+  expected: `${url.expected}, or a list of them`,
+  secret: true,
+};
 const hasMethod = (value: unknown, method: string): boolean => isRecord(value) && typeof value[method] === 'function';
 /** A store holds its client, and so its password. */
 const store = (example: string, method: string): Rule => ({
@@ -127,11 +132,7 @@ export const clientSchema: Schema<RmqClientOptions> = {
 };
 
 const moduleSchema: Schema<ModuleOptions> = {
-  url: {
-    ...required(either(urlRule, listOf(urlRule))),
-    expected: `${urlRule.expected}, or a list of them`,
-    secret: true,
-  },
+  url: urlsRule,
   defaults: shape(layerSchema),
   handlers: record,
   exchanges: rule('a list of exchanges', Array.isArray),

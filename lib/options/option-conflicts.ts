@@ -87,13 +87,20 @@ export function contractConflicts(message: MessageContract, own: RmqHandlerOptio
   ]);
 }
 
-export function queueConflicts(queue: QueueSettings): string[] {
+export function queueConflicts(queue: QueueSettings, module: ModuleOptions): string[] {
   const { name, handlers, prefetch, concurrency, dlx } = queue;
+  const disabled = handlers.filter(({ enabled }) => !enabled).map((handler) => handler.name);
   const problems = failing([
     [name.startsWith('amq.'), `queue is ${show(name)}, but the broker reserves "amq."; choose another name`],
     [
       typeof prefetch === 'number' && concurrency > prefetch,
       `concurrency is ${concurrency}, but prefetch ${prefetch} never holds that many; raise prefetch or lower concurrency`,
+    ],
+    [name === module.delayQueue, `queue is ${show(name)}, which is also the module's delayQueue; rename one`],
+    [
+      disabled.length && disabled.length < handlers.length,
+      `enabled is false for ${disabled.join(', ')}, but the others on ${show(name)} would still take every message ` +
+        'from that queue; disable them all, or give each a queue of its own',
     ],
     [queue.ordered && queue.brake, 'brake cannot be used with orderBy, as probes change the order; remove one'],
     [

@@ -59,7 +59,7 @@ export function resolveHandlers(declared: readonly DeclaredHandler[], module: Mo
     problems.push(`handlers[${show(name)}] names no handler; use one of: ${known}`);
   }
   const queues = [...members].map(([name, group]) => queueOf(name, group, problems));
-  return { queues, problems };
+  return { queues, problems: [...problems, ...queues.flatMap((queue) => queueConflicts(queue, module))] };
 }
 
 function memberOf(handler: DeclaredHandler, module: ModuleOptions): Member {
@@ -163,7 +163,7 @@ function queueOf(name: string, members: Member[], problems: string[]): QueueSett
   const ordered = handlers.some(({ orderBy }) => orderBy);
   const fixed = typeof options.prefetch === 'number' ? options.prefetch : undefined;
   const concurrency = options.concurrency ?? fixed ?? DEFAULTS.concurrency;
-  const queue: QueueSettings = {
+  return {
     name,
     handlers,
     prefetch: fixed ?? (ordered ? Math.min(concurrency * ORDERED_PREFETCH_PER_HANDLER, 65_535) : 'auto'),
@@ -175,6 +175,4 @@ function queueOf(name: string, members: Member[], problems: string[]): QueueSett
     ordered,
     broadcast: options.broadcast ?? false,
   };
-  problems.push(...queueConflicts(queue));
-  return queue;
 }
