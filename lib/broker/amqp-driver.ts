@@ -1,5 +1,4 @@
 import type { Socket } from 'node:net';
-import type { Writable } from 'node:stream';
 import { connect } from 'amqplib';
 import type { Channel as AmqpChannel, ChannelModel, ConfirmChannel, Message as AmqpMessage } from 'amqplib';
 import { SetupError } from '../common/errors.js';
@@ -8,6 +7,8 @@ import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { MAX_HEADER_BYTES } from '../wire/sendable.js';
 import type { Channel, ChannelOptions, ConnectOptions, Connection, Driver, QueueCounts } from './driver.js';
+import { needsExactFrames, publishExactly, receiveExactly } from './exact-frames.js';
+import type { FrameCodec } from './exact-frames.js';
 import { FrameWriter } from './frame-writer.js';
 import { atMost, sleep } from '../common/timing.js';
 
@@ -25,11 +26,10 @@ const REFUSALS: readonly (readonly [sign: RegExp, problem: string])[] = [
 ];
 
 /** What amqplib's types leave out. package.json holds amqplib to the minor version in which this was checked. */
-interface InnerConnection {
+interface InnerConnection extends FrameCodec {
   readonly stream: Socket;
   readonly frameMax: number;
-  /** By channel number. */
-  readonly channels: readonly ({ readonly buffer: Writable } | null)[];
+  readonly channelMax: number;
 }
 
 export const amqpDriver: Driver = { connect: openConnection, wait: sleep };
@@ -57,6 +57,7 @@ function adaptConnection(model: ChannelModel, options: ConnectOptions): Connecti
   const inner = model.connection as unknown as InnerConnection;
   const { stream: socket, frameMax } = inner;
   const writer = new FrameWriter(socket);
+  receiveExactly(inner);
   // Every error is followed by 'close', which reports it.
   model.on('error', () => undefined);
   model.on('blocked', (reason: string) => options.onBlocked(reason));
@@ -69,12 +70,13 @@ function adaptConnection(model: ChannelModel, options: ConnectOptions): Connecti
   return {
     native: model,
     maxHeaderBytes: Math.min(MAX_HEADER_BYTES, frameMax - PROPERTIES_BYTES),
+    maxChannels: inner.channelMax,
     openChannel: async (channelOptions = {}) => {
       const channel = await (channelOptions.confirm ? model.createConfirmChannel() : model.createChannel());
       const frames = inner.channels[(channel as unknown as { ch: number }).ch]?.buffer;
       if (!frames) throw new Error('the channel was closed as soon as it had opened');
       writer.takeOver(frames);
-      return new AmqpChannelAdapter(channel, channelOptions);
+      return new AmqpChannelAdapter(channel, inner, channelOptions);
     },
     close: async () => {
       await atMost(CLOSE_TIMEOUT_MS, model.close());
@@ -90,6 +92,7 @@ class AmqpChannelAdapter implements Channel {
 
   constructor(
     readonly native: AmqpChannel,
+    private readonly codec: FrameCodec,
     options: ChannelOptions,
   ) {
     let refusal: Error | undefined;
@@ -169,14 +172,19 @@ class AmqpChannelAdapter implements Channel {
   }
 
   publish(message: Outgoing, onConfirm: (accepted: boolean) => void): boolean {
-    const { exchange, routingKey, body } = message;
-    return (this.native as ConfirmChannel).publish(exchange, routingKey, body, message, (error) => {
-      if (this.isOpen) onConfirm(!error);
-    });
+    if (!needsExactFrames(message)) return this.send(message, onConfirm);
+    return publishExactly(this.codec, message, () => this.send(message, onConfirm));
   }
 
   async close(): Promise<void> {
     if (this.isOpen) await atMost(CLOSE_TIMEOUT_MS, this.native.close());
+  }
+
+  private send(message: Outgoing, onConfirm: (accepted: boolean) => void): boolean {
+    const { exchange, routingKey, body } = message;
+    return (this.native as ConfirmChannel).publish(exchange, routingKey, body, message, (error) => {
+      if (this.isOpen) onConfirm(!error);
+    });
   }
 
   private settle(send: () => void): void {

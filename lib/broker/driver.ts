@@ -42,6 +42,8 @@ export interface Connection {
   readonly native: unknown;
   /** The most that the headers of one message may take here. */
   readonly maxHeaderBytes: number;
+  /** The agreed channel_max, where there is one. */
+  readonly maxChannels?: number;
   openChannel(options?: ChannelOptions): Promise<Channel>;
   /** Never rejects, and returns in bounded time. */
   close(): Promise<void>;

@@ -3,8 +3,8 @@ import { MIMEType, TextDecoder } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
 import { PermanentError } from '../common/errors.js';
 import { show } from '../common/schema.js';
+import { JsonLimitError, parseJson, stringifyJson } from './json.js';
 import type { Properties } from './message.js';
-import { nestsDeeperThan, textNestsDeeperThan } from './nesting.js';
 
 export interface EncodedBody {
   body: Buffer;
@@ -37,8 +37,6 @@ const INFLATERS = new Map([
   ['deflate', inflateSync],
 ]);
 const NOT_A_CHARSET = new Set(['', 'identity', 'binary', '7bit', '8bit', ...INFLATERS.keys()]);
-/** Walking a value is several times cheaper than scanning its text, but megabytes of brackets take seconds to parse. */
-const PARSE_FIRST_UP_TO = 2 * 1024 * 1024;
 const MAX_REMEMBERED_FORMATS = 100;
 const formats = new Map<string, Format>();
 
@@ -51,7 +49,7 @@ export function decodeBody(content: Buffer, properties: Properties, rules: BodyR
   if (custom !== undefined) return custom;
   if (format.kind === 'binary') return body;
   const text = textOf(body, format);
-  return format.kind === 'text' ? text : parseJson(text, rules.maxDepth);
+  return format.kind === 'text' ? text : jsonOf(text, rules.maxDepth);
 }
 
 /** Bytes and strings go as they are; anything else is JSON. Throws a `TypeError` for what JSON cannot hold. */
@@ -64,7 +62,7 @@ export function encodeBody(payload: unknown, codec?: Codec): EncodedBody {
     const body = Buffer.from(new Uint8Array(payload.buffer, payload.byteOffset, payload.byteLength));
     return { body, contentType: 'application/octet-stream' };
   }
-  const json = JSON.stringify(payload) as string | undefined;
+  const json = stringifyJson(payload) as string | undefined;
   if (json === undefined) throw new TypeError(`the payload is ${show(payload)}, which JSON cannot hold`);
   return { body: Buffer.from(json), contentType: 'application/json' };
 }
@@ -137,20 +135,12 @@ function textOf(body: Buffer, format: Format): string {
   }
 }
 
-function parseJson(text: string, maxDepth: number): unknown {
-  const isLarge = text.length > PARSE_FIRST_UP_TO;
-  if (isLarge && textNestsDeeperThan(text, maxDepth)) throw tooDeep(maxDepth);
-  let value: unknown;
+function jsonOf(text: string, maxDepth: number): unknown {
   try {
-    value = JSON.parse(text);
+    return parseJson(text, maxDepth);
   } catch (cause) {
+    if (cause instanceof JsonLimitError) throw new PermanentError(`the body ${cause.message}`);
     if (text === '') throw new PermanentError('the body is empty, where JSON was expected');
     throw new PermanentError('the body is not valid JSON; text or bytes need a contentType that says so', { cause });
   }
-  if (!isLarge && text.length > 2 * maxDepth && nestsDeeperThan(value, maxDepth)) throw tooDeep(maxDepth);
-  return value;
-}
-
-function tooDeep(maxDepth: number): PermanentError {
-  return new PermanentError(`the body nests deeper than ${maxDepth} levels; flatten it or raise maxDepth`);
 }

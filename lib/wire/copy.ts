@@ -2,7 +2,8 @@ import { HEADER } from './format.js';
 import type { Origin } from './history.js';
 import { PERSISTENT } from './message.js';
 import type { Headers, Message, Outgoing } from './message.js';
-import { headerBytes, MAX_HEADER_BYTES, SHORT_STRINGS, fitsShortString } from './sendable.js';
+import { assertSendable, headerBytes, MAX_HEADER_BYTES, SHORT_STRINGS, fitsShortString } from './sendable.js';
+import { typedHeaders } from './typed-headers.js';
 
 /** What a copy records about the message. */
 export interface CopyNote {
@@ -14,6 +15,10 @@ export interface CopyNote {
   readonly error?: string;
   readonly handler?: string;
   readonly deadAt?: Date;
+  /** When it may go on, in milliseconds since 1970. */
+  readonly dueAt?: number;
+  /** When it was first deferred, in milliseconds since 1970. */
+  readonly deferredAt?: number;
 }
 
 /** They would route the copy again, or be taken for the broker's own word about it. */
@@ -23,7 +28,7 @@ const OWN_HEADERS = new Set<string>(Object.values(HEADER));
 /** A persistent, mandatory copy of a received message. `expiration` would cut a wait short; `userId` is checked. */
 export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Origin, note: CopyNote): Outgoing {
   const { expiration, userId, headers = {}, ...properties } = message.properties;
-  const kept = Object.entries(headers).filter(([name]) => !NOT_COPIED.test(name));
+  const kept = Object.entries(typedHeaders(headers)).filter(([name]) => !NOT_COPIED.test(name));
   const noted = {
     ...Object.fromEntries(kept),
     [HEADER.queue]: note.queue,
@@ -34,6 +39,8 @@ export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Ori
     [HEADER.error]: note.error ?? (headers[HEADER.queue] === note.queue ? headers[HEADER.error] : undefined),
     [HEADER.handler]: note.handler,
     [HEADER.deadAt]: note.deadAt?.toISOString(),
+    [HEADER.dueAt]: wholeMs(note.dueAt),
+    [HEADER.deferredAt]: wholeMs(note.deferredAt),
   };
   return {
     ...properties,
@@ -44,6 +51,16 @@ export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Ori
     body: message.content,
     mandatory: true,
   };
+}
+
+/** Whether a copy would carry every property and header as it came. The broker delivers more than it takes back. */
+export function canCopy(message: Pick<Message, 'content' | 'properties'>, maxHeaderBytes = MAX_HEADER_BYTES): boolean {
+  const nowhere = { exchange: '', routingKey: '' };
+  try {
+    return assertSendable(copyOf(message, nowhere, { queue: '', origin: nowhere, attempts: 0 })) <= maxHeaderBytes;
+  } catch {
+    return false;
+  }
 }
 
 /** The copy without what cannot be sent again, the largest headers first. A header lists what was left out. */
@@ -75,4 +92,9 @@ function sizeOrInfinity(headers: Headers): number {
   } catch {
     return Infinity;
   }
+}
+
+/** Rounded up, so that nothing is early. */
+function wholeMs(time: number | undefined): number | undefined {
+  return time === undefined ? undefined : Math.ceil(time);
 }

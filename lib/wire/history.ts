@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import { isRecord } from '../common/schema.js';
 import { HEADER, waitName } from './format.js';
+import { stringifyJson } from './json.js';
 import { NO_HEADERS } from './message.js';
 import type { Headers, Message } from './message.js';
 
@@ -14,6 +15,10 @@ export interface Origin {
 export interface History extends Origin {
   readonly attempts: number;
   readonly interruptions: number;
+  /** When it may go on, in milliseconds since 1970. */
+  readonly dueAt: number | undefined;
+  /** When it was first deferred, in milliseconds since 1970. */
+  readonly deferredAt: number | undefined;
 }
 
 /** Reads the library's headers, as far as they can be trusted for a delivery in `queue`. */
@@ -22,7 +27,7 @@ export function historyOf({ fields, properties }: Message, queue: string): Histo
   const { headers } = properties;
   // Copies come through the default exchange. On any other way, such headers were only passed along.
   const hasPast = exchange === '' && headers && (HEADER.queue in headers || 'x-death' in headers);
-  if (!hasPast) return { exchange, routingKey, attempts: 0, interruptions: 0 };
+  if (!hasPast) return { exchange, routingKey, attempts: 0, interruptions: 0, dueAt: undefined, deferredAt: undefined };
   const counts = headers[HEADER.queue] === queue && !wasDeadLettered(headers, queue);
   const origin = recordedOrigin(headers, queue) ?? fields;
   return {
@@ -30,6 +35,8 @@ export function historyOf({ fields, properties }: Message, queue: string): Histo
     routingKey: origin.routingKey,
     attempts: counts ? countIn(headers[HEADER.attempts]) : 0,
     interruptions: counts ? countIn(headers[HEADER.interruptions]) : 0,
+    dueAt: (counts && countIn(headers[HEADER.dueAt])) || undefined,
+    deferredAt: (counts && countIn(headers[HEADER.deferredAt])) || undefined,
   };
 }
 
@@ -55,7 +62,14 @@ export function deliveryCountOf({ fields, properties }: Message): number {
 export function fingerprintOf({ content, properties }: Message): string {
   const { messageId, correlationId, headers = NO_HEADERS } = properties;
   const identity = [messageId, correlationId, headers[HEADER.attempts], headers[HEADER.interruptions]];
-  return createHash('sha256').update(JSON.stringify(identity)).update(content).digest('base64url');
+  // A deferred copy has spent no attempt, so only its time tells it from the one before.
+  if (HEADER.dueAt in headers) identity.push(headers[HEADER.dueAt]);
+  return createHash('sha256').update(stringifyJson(identity)).update(content).digest('base64url');
+}
+
+/** The message id as a dedupe key. Different ids give different keys, also where they are not UTF-8. */
+export function dedupeIdOf({ properties }: Pick<Message, 'properties'>): string | undefined {
+  return properties.messageId || undefined;
 }
 
 function wasDeadLettered(headers: Headers, queue: string): boolean {

@@ -18,6 +18,13 @@ export interface Properties {
   appId?: string;
 }
 
+/** With what only a few senders set, and a copy must still carry. */
+export interface WireProperties extends Properties {
+  /** The decimal digits of a `timestamp` past 2^53, such as one in nanoseconds. */
+  exactTimestamp?: string;
+  clusterId?: string;
+}
+
 /** A message from the broker, in amqplib's shape. */
 export interface Message {
   readonly content: Buffer;
@@ -31,7 +38,7 @@ export interface Message {
 }
 
 /** A message for the broker. */
-export interface Outgoing extends Properties {
+export interface Outgoing extends WireProperties {
   exchange: string;
   routingKey: string;
   body: Buffer;

@@ -1,9 +1,10 @@
 import { show } from '../common/schema.js';
+import { byteLengthOf } from './byte-string.js';
 import type { Headers, Outgoing } from './message.js';
 
 /** amqplib encodes a table in a buffer of this size. */
 export const MAX_HEADER_BYTES = 65_536;
-const MAX_HEADER_DEPTH = 32;
+export const MAX_HEADER_DEPTH = 32;
 /** The broker refuses a longer `expiration`: ten years. */
 const MAX_EXPIRATION_MS = 315_360_000_000;
 
@@ -18,7 +19,7 @@ export const SHORT_STRINGS = [
 ] as const;
 
 export function fitsShortString(value: unknown): boolean {
-  return value === undefined || (typeof value === 'string' && (value.length < 86 || Buffer.byteLength(value) < 256));
+  return value === undefined || (typeof value === 'string' && (value.length < 86 || byteLengthOf(value) < 256));
 }
 
 /**
@@ -53,14 +54,15 @@ export function headerBytes(headers: Headers, path = '', depth = 0): number {
   let bytes = 5;
   for (const name in headers) {
     if (!fitsShortString(name)) throw new TypeError(`the header name ${show(name)} is over 255 bytes; shorten it`);
-    bytes += 1 + Buffer.byteLength(name) + valueBytes(headers[name], path + name, depth);
+    bytes += 1 + byteLengthOf(name) + valueBytes(headers[name], path + name, depth);
   }
   return bytes;
 }
 
 function valueBytes(value: unknown, path: string, depth: number): number {
-  if (typeof value === 'string') return 5 + Buffer.byteLength(value);
+  if (typeof value === 'string') return 5 + byteLengthOf(value);
   if (value === undefined || value === null || typeof value === 'boolean' || Number.isFinite(value)) return 9;
+  if (typeof value === 'bigint' && BigInt.asIntN(64, value) === value) return 9;
   if (Buffer.isBuffer(value)) return 5 + value.length;
   if (depth >= MAX_HEADER_DEPTH) {
     throw new TypeError(`header ${show(path)} nests deeper than ${MAX_HEADER_DEPTH} levels; flatten it`);

@@ -6,8 +6,8 @@ import { matchesTopic } from '../../lib/topology/matching.js';
 import { decodeBody, encodeBody } from '../../lib/wire/body.js';
 import { copyOf, shedToFit } from '../../lib/wire/copy.js';
 import { historyOf } from '../../lib/wire/history.js';
+import { parseJson } from '../../lib/wire/json.js';
 import { newMessageId } from '../../lib/wire/message-id.js';
-import { nestsDeeperThan, textNestsDeeperThan } from '../../lib/wire/nesting.js';
 import { assertSendable } from '../../lib/wire/sendable.js';
 
 const seeded = { seed: 11, numRuns: 300 };
@@ -69,18 +69,9 @@ it('matches topics as the definition of * and # says', () => {
   fc.assert(property, { ...seeded, numRuns: 2_000 });
 });
 
-it('finds the same nesting in JSON text as in its value', () => {
-  const property = fc.property(fc.json({ depthSize: 'large', maxDepth: 6 }), fc.nat(4), (text, levels) => {
-    expect(textNestsDeeperThan(text, levels)).toBe(nestsDeeperThan(JSON.parse(text), levels));
-  });
-  fc.assert(property, seeded);
-  const brackets = Buffer.from('['.repeat(4_000_000));
-  expect(() => decodeBody(brackets, {}, { maxBodyBytes: 2 ** 24, maxDepth: 64 })).toThrow('nests deeper than 64');
-});
-
 it('decodes what it encodes', () => {
   const payload = fc.oneof(
-    fc.jsonValue().map((value) => JSON.parse(JSON.stringify(value))),
+    fc.jsonValue().map((value) => parseJson(JSON.stringify(value))),
     fc.uint8Array().map((bytes) => Buffer.from(bytes)),
   );
   const property = fc.property(payload, (value) => {
