@@ -1,31 +1,11 @@
 import { TransformationType, Type } from 'class-transformer';
-import type { ClassTransformOptions, TransformFnParams, TypeMetadata } from 'class-transformer';
-// class-transformer exports neither of these. Node loads its cjs/ build for `import` and for `require` alike.
-// @ts-expect-error The package has no declarations beside that build.
+import type { ClassTransformOptions, TypeMetadata } from 'class-transformer';
+// @ts-expect-error class-transformer does not export these, and has no declarations beside its cjs/ build.
 import { defaultOptions } from 'class-transformer/cjs/constants/default-options.constant.js';
-// @ts-expect-error The same.
-import { defaultMetadataStorage } from 'class-transformer/cjs/storage.js';
+import { storage } from '../../contract/transformer-storage.js';
+import type { Transform } from '../../contract/transformer-storage.js';
 
 export type Class = new () => object;
-
-type Transform = (params: TransformFnParams) => unknown;
-
-/** What is read of class-transformer's `MetadataStorage`. */
-interface Storage {
-  _typeMetadatas: unknown;
-  getMetadata(metadatas: unknown, target: Class): TypeMetadata[];
-  getStrategy(target: Class): string;
-  getExposedMetadatas(target: Class): unknown[];
-  getExcludedMetadatas(target: Class): unknown[];
-  findTypeMetadata(target: Class, key: string): TypeMetadata | undefined;
-  findTransformMetadatas(
-    target: Class,
-    key: string,
-    direction: TransformationType,
-  ): { transformFn: Transform; options?: { groups?: string[] } }[];
-}
-
-const storage = defaultMetadataStorage as Storage;
 
 /** What class-transformer does with one key of one class. */
 export interface Field {
