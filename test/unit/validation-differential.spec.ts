@@ -1,10 +1,10 @@
 import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { ValidationPipe } from '@nestjs/common';
 import type { ValidationPipeOptions } from '@nestjs/common';
-import { ClassTransformer } from 'class-transformer';
 import { Validator } from 'class-validator';
 import fc from 'fast-check';
 import { FastValidationPipe } from '../../lib/nest/validation/fast-validation.pipe.js';
+import { InstanceBuilder } from '../../lib/nest/validation/instance-builder.js';
 import { calls, Delegating, Irregular, Signup } from './validation/dtos.js';
 import { bodyOf, fingerprint, outcomeOf } from './validation/outcome.js';
 import { clone, mutated, validPayloads } from './validation/payloads.js';
@@ -84,7 +84,7 @@ describe('a plan', () => {
     'serves every valid $name itself',
     async ({ type, valid }) => {
       const validations = jest.spyOn(Validator.prototype, 'validate');
-      const builds = jest.spyOn(ClassTransformer.prototype, 'plainToInstance');
+      const builds = jest.spyOn(InstanceBuilder.prototype as any, 'delegate');
 
       for (const whitelist of [false, true]) {
         const pipe = new FastValidationPipe({ transform: true, whitelist });
@@ -96,7 +96,7 @@ describe('a plan', () => {
       }
 
       expect(validations).not.toHaveBeenCalled();
-      const builtByStock = new Set(builds.mock.calls.map(([built]) => built.name));
+      const builtByStock = new Set(builds.mock.calls.map(([, built]: any[]) => built.name));
       expect([...builtByStock]).toEqual(type === Delegating ? ['Renamed', 'Owner', 'Stock', 'Buffer'] : []);
     },
   );

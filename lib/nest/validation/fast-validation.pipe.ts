@@ -1,12 +1,15 @@
 import { Injectable, Optional, ValidationPipe } from '@nestjs/common';
 import type { ArgumentMetadata, ValidationPipeOptions } from '@nestjs/common';
-import { instanceToPlain, plainToInstance } from 'class-transformer';
+import { plainToInstance, TransformationType } from 'class-transformer';
 import { validate } from 'class-validator';
 import { InstanceBuilder } from './instance-builder.js';
+import { LinearTransformer } from './linear-transformer.js';
 import { isPlainData, isPlainObject } from './plain-data.js';
 import type { PlainObject } from './plain-data.js';
 import { RuleRunner } from './rule-runner.js';
+import { seesDecorators, withDefaults } from './transformer-metadata.js';
 import type { Class } from './transformer-metadata.js';
+import { widthViolation } from './wide-objects.js';
 
 /** The stock pipe's steps that receive the built instance. Early releases of Nest 11 have only `validate`. */
 const INSTANCE_HOOKS: readonly string[] = ['closeArrayGaps', 'findNestedBinaryValues', 'validate'];
@@ -48,7 +51,7 @@ export class FastValidationPipe extends ValidationPipe {
   }
 
   override transform(value: unknown, metadata: ArgumentMetadata): ReturnType<ValidationPipe['transform']> {
-    return this.getPlanner() ? Promise.resolve(this.check(value, metadata)) : super.transform(value, metadata);
+    return this.getPlanner() ? Promise.resolve(this.check(value, metadata)) : this.transformAsStock(value, metadata);
   }
 
   /**
@@ -70,10 +73,10 @@ export class FastValidationPipe extends ValidationPipe {
     if (!type || !this.toValidate(metadata)) {
       return this.isTransformEnabled ? this.transformPrimitive(value, metadata) : value;
     }
-    if (typeof type !== 'function' || !this.admit(value)) return super.transform(value, metadata);
+    if (typeof type !== 'function' || !this.admit(value)) return this.transformAsStock(value, metadata);
 
     const { instance, isIrregular } = builder.build(type, value);
-    if (instance.constructor !== type) return super.transform(value, metadata);
+    if (instance.constructor !== type) return this.transformAsStock(value, metadata);
 
     const verdict = !isIrregular && runner.accepts(instance);
     if (verdict === true) return this.toResult(instance, value);
@@ -81,6 +84,13 @@ export class FastValidationPipe extends ValidationPipe {
       if (!isAccepted) await this.judgeAsStock(instance, metadata);
       return this.toResult(instance, value);
     });
+  }
+
+  private async transformAsStock(value: unknown, metadata: ArgumentMetadata): Promise<unknown> {
+    const isValidated = this.toValidate({ ...metadata, metatype: this.expectedType ?? metadata.metatype });
+    const violation = isValidated && widthViolation(value);
+    if (violation) throw await this.exceptionFactory([violation]);
+    return super.transform(value, metadata);
   }
 
   /** Whether a plan can read the payload, once Nest has stripped it of the keys that reach for a prototype. */
@@ -112,7 +122,9 @@ export class FastValidationPipe extends ValidationPipe {
   private toResult(instance: object, value: PlainObject): unknown {
     if (this.isTransformEnabled) return instance;
     // The stock pipe returns the payload itself unless it was given a validator option. It sets one of its own.
-    return Object.keys(this.validatorOptions).length > 1 ? instanceToPlain(instance, this.transformOptions) : value;
+    if (Object.keys(this.validatorOptions).length <= 1) return value;
+    const transformer = new LinearTransformer(TransformationType.CLASS_TO_PLAIN, withDefaults(this.transformOptions));
+    return transformer.transform(undefined, instance, undefined);
   }
 
   private getPlanner(): Planner | null {
@@ -120,6 +132,7 @@ export class FastValidationPipe extends ValidationPipe {
       // An override of `transform` may change the options from one call to the next.
       const isCustomised =
         this.hasOtherPackages ||
+        !seesDecorators() ||
         this.transform !== FastValidationPipe.prototype.transform ||
         REPLACED_HOOKS.some((name) => Reflect.get(this, name) !== Reflect.get(ValidationPipe.prototype, name));
       this.planner = isCustomised

@@ -1,8 +1,9 @@
-import { plainToInstance, TransformationType } from 'class-transformer';
+import { TransformationType } from 'class-transformer';
 import type { ClassTransformOptions } from 'class-transformer';
+import { convertBigint, LinearTransformer } from './linear-transformer.js';
 import { holdsPromiseOrGap } from './plain-data.js';
 import type { PlainObject } from './plain-data.js';
-import { isDescribedByFields, readField, seesDecorators, UNDECLARED, withDefaults } from './transformer-metadata.js';
+import { isDescribedByFields, readField, UNDECLARED, withDefaults } from './transformer-metadata.js';
 import type { Class, Field } from './transformer-metadata.js';
 
 const MODELLED_OPTIONS: readonly string[] = ['enableImplicitConversion', 'exposeDefaultValues', 'exposeUnsetFields'];
@@ -13,7 +14,7 @@ export interface Build {
   isIrregular: boolean;
 }
 
-/** Gives what `plainToInstance` gives for plain data, and calls it for each class or option that it does not model. */
+/** Gives what `plainToInstance` gives for plain data. A class or an option that it does not model is delegated. */
 export class InstanceBuilder {
   private readonly options: ClassTransformOptions;
   private readonly isEnabled: boolean;
@@ -22,11 +23,9 @@ export class InstanceBuilder {
 
   constructor(options: ClassTransformOptions | undefined) {
     this.options = withDefaults(options);
-    this.isEnabled =
-      seesDecorators() &&
-      Object.entries(options ?? {}).every(
-        ([name, value]) => MODELLED_OPTIONS.includes(name) || value === undefined || value === false,
-      );
+    this.isEnabled = Object.entries(options ?? {}).every(
+      ([name, value]) => MODELLED_OPTIONS.includes(name) || value === undefined || value === false,
+    );
   }
 
   /** `source` must satisfy `isPlainData`. Throws what a constructor, a setter or a `@Transform` throws. */
@@ -39,6 +38,7 @@ export class InstanceBuilder {
   private convert(value: unknown, type: unknown, build: Build): unknown {
     if (value === null || value === undefined) return value;
     if (Array.isArray(value)) return this.convertItems(value, type, build);
+    if (typeof value === 'bigint') return convertBigint(value, type);
     if (!type) return typeof value === 'object' ? this.copy(value as PlainObject, build) : value;
     // eslint-disable-next-line @typescript-eslint/no-base-to-string -- class-transformer coerces objects too.
     if (type === String) return String(value);
@@ -123,7 +123,8 @@ export class InstanceBuilder {
   }
 
   private delegate(value: unknown, type: unknown, build: Build): unknown {
-    const converted = plainToInstance(type as Class, value, this.options);
+    const transformer = new LinearTransformer(TransformationType.PLAIN_TO_CLASS, this.options);
+    const converted = transformer.transform(undefined, value, type);
     build.isIrregular ||= holdsPromiseOrGap(converted);
     return converted;
   }

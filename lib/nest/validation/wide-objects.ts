@@ -17,8 +17,8 @@ export function widthViolation(value: unknown): ValidationError | undefined {
     const members = Object.values(object);
     if (members.length > WIDE_FROM && !Array.isArray(object)) wideKeys += members.length;
     if (wideKeys > MAX_WIDE_KEYS) {
-      const maxKeys = `objects of over ${WIDE_FROM} keys may have ${MAX_WIDE_KEYS} keys in all; send a list instead`;
-      return { property: '', constraints: { maxKeys }, children: [] };
+      const maxKeys = `the payload is too wide: objects of over ${WIDE_FROM} keys may have ${MAX_WIDE_KEYS} keys in all; send a list instead`;
+      return { property: 'payload', constraints: { maxKeys }, children: [] };
     }
     for (const member of members) if (typeof member === 'object') objects.add(member);
   }
