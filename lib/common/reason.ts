@@ -2,7 +2,13 @@ import { inspect } from 'node:util';
 import { causesOf } from './causes.js';
 
 const MAX_REASON_LENGTH = 1_000;
-const URL_PASSWORD = /(:\/\/[^\s/:@]*):[^\s/]*@/g;
+/** The slashes, which some JSON writers escape, and the user. It ends at what sets a URL off from the text around it. */
+const URL_USER = /:\\?\/\\?\/[^\s/:?#"'`,;|<>()[\]{}\\]{0,1024}/;
+/** A port before a query, or after a host's name and before other text. */
+const URL_PORT = /:\d+\?[\w.-]+=|(?<=\.[\w-]+|localhost):\d+[?#"'`,;|<>)\]}\\]/;
+/** It may have any sign, unescaped, but not the end of a quoted value. It goes on past an `@` only within the host. */
+const URL_PASSWORD = /:(?:(?!["'][,}\]])[^\s/@]){0,16384}@(?:[^\s/@"'`,;|<>?]{0,1024}@){0,16}/;
+const CREDENTIALS = new RegExp(`(${URL_USER.source})(?!${URL_PORT.source})${URL_PASSWORD.source}`, 'g');
 const UNPRINTABLE = /[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;
 
 /** One UTF-16 code unit as JSON escapes it. */
@@ -13,7 +19,7 @@ export function unicodeEscape(char: string): string {
 /** One line of plain text: control characters are escaped and passwords in URLs are masked. */
 export function printable(text: string): string {
   return text
-    .replace(URL_PASSWORD, '$1:***@')
+    .replace(CREDENTIALS, '$1:***@')
     .replace(UNPRINTABLE, (char) => (char === '\n' ? '\\n' : unicodeEscape(char)));
 }
 

@@ -1,5 +1,6 @@
 import { causesOf } from '../common/causes.js';
 import { PermanentError, PublishError, TransientError } from '../common/errors.js';
+import { isRecord } from '../common/schema.js';
 
 export type ErrorClass = 'transient' | 'permanent';
 
@@ -20,7 +21,10 @@ interface ErrorLike {
 
 const NETWORK_CODE =
   /^(ECONN(REFUSED|RESET|ABORTED)|ETIMEDOUT|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|UND_ERR_(\w+_TIMEOUT|SOCKET|CLOSED))$/;
-const BUGS = new Set(['TypeError', 'ReferenceError', 'RangeError', 'SyntaxError', 'SetupError']);
+/** Not `SyntaxError`: that is what reading a gateway's error page as JSON throws. */
+const BUGS = new Set(['TypeError', 'ReferenceError', 'RangeError', 'SetupError']);
+/** Of Zod, Zod Mini, Valibot, ArkType, Superstruct and Standard Schema's utilities. */
+const SCHEMA_ERRORS = new Set(['ZodError', '$ZodError', 'ValiError', 'TraversalError', 'StructError', 'SchemaError']);
 const HOPELESS_PUBLISHES = new Set(['unroutable', 'invalid', 'too-large']);
 
 export function diagnose(error: unknown, classify?: Classifier): Diagnosis {
@@ -47,5 +51,16 @@ function isHopeless(error: unknown): boolean {
     const status = Number(getStatus.call(error));
     return status >= 400 && status < 500 && status !== 408 && status !== 429;
   }
-  return typeof name === 'string' && BUGS.has(name);
+  return (typeof name === 'string' && BUGS.has(name)) || isSchemaError(error);
+}
+
+function isSchemaError(error: unknown): boolean {
+  if (!isRecord(error)) return Array.isArray(error) && error.length > 0 && error.every(isViolation);
+  const isOfYup = error.name === 'ValidationError' && Array.isArray(error.inner);
+  return SCHEMA_ERRORS.has(error.name as string) || isOfYup || error.isJoi === true || error.ajv === true;
+}
+
+/** class-validator's `validateOrReject` throws a list of these. */
+function isViolation(item: unknown): boolean {
+  return isRecord(item) && 'property' in item && ('constraints' in item || 'children' in item);
 }

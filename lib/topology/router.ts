@@ -47,6 +47,11 @@ export class Router<Handler extends Routable> {
     return routes[0]?.handler ?? unkeyed.find(({ settings }) => !settings.exchange) ?? unkeyed[0];
   }
 
+  /** Whether a handler's `routingKey` stands between some messages and that handler. */
+  get hasKeys(): boolean {
+    return this.keyed.length > 0;
+  }
+
   /** The most specific handler that names this key, on whichever exchange. */
   named(key: string): Handler | undefined {
     return this.routesFor(key)[0]?.handler;

@@ -1,8 +1,8 @@
-import { isAscii } from 'node:buffer';
-import { MIMEType, TextDecoder } from 'node:util';
+import { MIMEType } from 'node:util';
 import { gunzipSync, inflateSync } from 'node:zlib';
 import { PermanentError } from '../common/errors.js';
 import { show } from '../common/schema.js';
+import { Charset } from './charset.js';
 import { JsonLimitError, parseJson, stringifyJson } from './json.js';
 import type { Properties } from './message.js';
 
@@ -26,9 +26,8 @@ export interface BodyRules {
 
 interface Format {
   readonly kind: 'json' | 'text' | 'binary';
-  readonly charset: string;
+  readonly charset: Charset;
   readonly inflate?: typeof gunzipSync;
-  decoder?: TextDecoder;
 }
 
 const INFLATERS = new Map([
@@ -37,19 +36,54 @@ const INFLATERS = new Map([
   ['deflate', inflateSync],
 ]);
 const NOT_A_CHARSET = new Set(['', 'identity', 'binary', '7bit', '8bit', ...INFLATERS.keys()]);
+const NO_CHARSET = new Charset([]);
 const MAX_REMEMBERED_FORMATS = 100;
 const formats = new Map<string, Format>();
 
 /** Turns bytes into a payload, or throws a `PermanentError` that names the cause. */
 export function decodeBody(content: Buffer, properties: Properties, rules: BodyRules): unknown {
+  return decodeInflated(inflateBody(content, properties, rules), properties, rules);
+}
+
+/** The first half of `decodeBody`. */
+export function inflateBody(content: Buffer, properties: Properties, rules: BodyRules): Buffer {
   if (content.length > rules.maxBodyBytes) throw overLimit(`the body is ${content.length} bytes,`, rules);
-  const format = formatOf(properties);
-  const body = format.inflate ? inflated(content, format.inflate, rules) : content;
+  const inflate = properties.contentEncoding && formatOf(properties).inflate;
+  if (!inflate) return content;
+  try {
+    return inflate(content, { maxOutputLength: rules.maxBodyBytes });
+  } catch (cause) {
+    if ((cause as { code?: string }).code === 'ERR_BUFFER_TOO_LARGE') throw overLimit('the inflated body is', rules);
+    throw new PermanentError('the body cannot be inflated as its contentEncoding says', { cause });
+  }
+}
+
+/** The second half of `decodeBody`. */
+export function decodeInflated(body: Buffer, properties: Properties, rules: BodyRules): unknown {
   const custom = rules.codec && decodeCustom(rules.codec, body, properties);
   if (custom !== undefined) return custom;
-  if (format.kind === 'binary') return body;
-  const text = textOf(body, format);
-  return format.kind === 'text' ? text : jsonOf(text, rules.maxDepth);
+  const { kind, charset } = formatOf(properties);
+  if (kind === 'binary') return body;
+  const text = charset.decode(body, kind === 'json');
+  if (kind === 'text') return text;
+  try {
+    return parseJson(text, rules.maxDepth);
+  } catch (cause) {
+    if (cause instanceof JsonLimitError) throw pastLimit(cause);
+    if (text === '') throw new PermanentError('the body is empty, where JSON was expected');
+    if (charset.isUnknown) throw charset.unknown(cause);
+    throw new PermanentError('the body is not valid JSON; text or bytes need a contentType that says so', { cause });
+  }
+}
+
+/** What a payload that came as text or bytes is as JSON, or else undefined. Throws only for JSON past a limit. */
+export function jsonIn(payload: string | Buffer, { maxDepth }: BodyRules): unknown {
+  try {
+    return parseJson(typeof payload === 'string' ? payload : NO_CHARSET.decode(payload, true), maxDepth);
+  } catch (cause) {
+    if (cause instanceof JsonLimitError) throw pastLimit(cause);
+    return undefined;
+  }
 }
 
 /** Bytes and strings go as they are; anything else is JSON. Throws a `TypeError` for what JSON cannot hold. */
@@ -83,9 +117,11 @@ function parseFormat(contentType: string, contentEncoding: string): Format {
   const encodings = contentEncoding.toLowerCase().split(/[\s,:]+/);
   const inflate = encodings.map((encoding) => INFLATERS.get(encoding)).find(Boolean);
   const { essence, params } = parseMediaType(contentType);
-  const charset = params.get('charset') ?? encodings.find((encoding) => !NOT_A_CHARSET.has(encoding)) ?? 'utf-8';
+  const labels = [params.get('charset')?.toLowerCase() ?? '', ...encodings].filter(
+    (label) => !NOT_A_CHARSET.has(label),
+  );
   const kind = /[/+](x-)?json$/.test(essence) ? 'json' : /^text\/|[/+]xml$/.test(essence) ? 'text' : 'binary';
-  return { kind, charset: charset.toLowerCase(), inflate };
+  return { kind, charset: new Charset(labels), inflate };
 }
 
 function parseMediaType(contentType: string): MIMEType {
@@ -97,13 +133,8 @@ function parseMediaType(contentType: string): MIMEType {
   }
 }
 
-function inflated(content: Buffer, inflate: typeof gunzipSync, rules: BodyRules): Buffer {
-  try {
-    return inflate(content, { maxOutputLength: rules.maxBodyBytes });
-  } catch (cause) {
-    if ((cause as { code?: string }).code === 'ERR_BUFFER_TOO_LARGE') throw overLimit('the inflated body is', rules);
-    throw new PermanentError('the body cannot be inflated as its contentEncoding says', { cause });
-  }
+function pastLimit({ message }: JsonLimitError): PermanentError {
+  return new PermanentError(`the body ${message}`);
 }
 
 function overLimit(subject: string, { maxBodyBytes }: BodyRules): PermanentError {
@@ -115,32 +146,5 @@ function decodeCustom(codec: Codec, body: Buffer, properties: Properties): unkno
     return codec.decode(body, properties);
   } catch (cause) {
     throw new PermanentError('the codec cannot decode the body', { cause });
-  }
-}
-
-function textOf(body: Buffer, format: Format): string {
-  const { charset } = format;
-  // Most bodies are ASCII, which needs a copy and no decoding.
-  if (charset === 'utf-8' && isAscii(body)) return body.toString('latin1');
-  try {
-    // TextDecoder follows browsers, for which ASCII means windows-1252 and UTF-16 is always little-endian.
-    if (charset.endsWith('ascii') && !isAscii(body)) throw new RangeError('a byte is over 127');
-    if (charset === 'utf-16' && body[0] === 0xfe) return new TextDecoder('utf-16be', { fatal: true }).decode(body);
-    const decoder = (format.decoder ??= new TextDecoder(charset, { fatal: true }));
-    // Outside stream mode, Node 20 reads windows-1252 as Latin-1. A one-byte charset leaves nothing to flush.
-    return decoder.encoding === 'windows-1252' ? decoder.decode(body, { stream: true }) : decoder.decode(body);
-  } catch (cause) {
-    const problem = `the body is not valid in the charset ${show(charset)}`;
-    throw new PermanentError(`${problem}; state the real one, or a binary type, in contentType`, { cause });
-  }
-}
-
-function jsonOf(text: string, maxDepth: number): unknown {
-  try {
-    return parseJson(text, maxDepth);
-  } catch (cause) {
-    if (cause instanceof JsonLimitError) throw new PermanentError(`the body ${cause.message}`);
-    if (text === '') throw new PermanentError('the body is empty, where JSON was expected');
-    throw new PermanentError('the body is not valid JSON; text or bytes need a contentType that says so', { cause });
   }
 }

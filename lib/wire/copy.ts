@@ -1,4 +1,5 @@
 import { HEADER } from './format.js';
+import { CC_HEADER, ccKeysOf } from './history.js';
 import type { Origin } from './history.js';
 import { PERSISTENT } from './message.js';
 import type { Headers, Message, Outgoing } from './message.js';
@@ -29,11 +30,13 @@ const OWN_HEADERS = new Set<string>(Object.values(HEADER));
 export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Origin, note: CopyNote): Outgoing {
   const { expiration, userId, headers = {}, ...properties } = message.properties;
   const kept = Object.entries(typedHeaders(headers)).filter(([name]) => !NOT_COPIED.test(name));
+  const ccKeys = ccKeysOf(headers, note.queue);
   const noted = {
     ...Object.fromEntries(kept),
     [HEADER.queue]: note.queue,
     [HEADER.exchange]: note.origin.exchange,
     [HEADER.routingKey]: note.origin.routingKey,
+    [CC_HEADER]: ccKeys.length ? ccKeys : undefined,
     [HEADER.attempts]: note.attempts,
     [HEADER.interruptions]: note.interruptions || undefined,
     [HEADER.error]: note.error ?? (headers[HEADER.queue] === note.queue ? headers[HEADER.error] : undefined),

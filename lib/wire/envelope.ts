@@ -5,7 +5,7 @@ import type { Properties } from './message.js';
 
 export interface Envelope {
   readonly pattern: unknown;
-  readonly data: unknown;
+  readonly data?: unknown;
   /** Only a request has one. */
   readonly id?: unknown;
 }
@@ -21,7 +21,7 @@ export const INTERNAL_ERROR_REPLY = { status: 'error', message: 'Internal server
 
 /** Necessary for an envelope, but not enough: see `isExactEnvelope`. */
 export function resemblesEnvelope(value: unknown): value is Envelope {
-  if (!isRecord(value) || value.pattern === undefined || value.data === undefined) return false;
+  if (!isRecord(value) || value.pattern === undefined) return false;
   return typeof value.pattern === 'string' || typeof value.pattern === 'number' || isRecord(value.pattern);
 }
 
@@ -29,6 +29,7 @@ export function resemblesEnvelope(value: unknown): value is Envelope {
 export function isExactEnvelope(envelope: Envelope, properties: Properties): boolean {
   const isCall =
     properties.replyTo !== undefined && envelope.id !== undefined && envelope.id === properties.correlationId;
+  if (envelope.data === undefined) return isCall && Object.keys(envelope).length === 2;
   return Object.keys(envelope).length === (isCall ? 3 : 2);
 }
 

@@ -5,6 +5,12 @@ import { stringifyJson } from './json.js';
 import { NO_HEADERS } from './message.js';
 import type { Headers, Message } from './message.js';
 
+/** Stored on copies: the keys of the `CC` header, which would route a copy again. */
+export const CC_HEADER = 'x-warren-cc';
+/** Queue federation delivers through the default exchange, and notes the first address in these. */
+const FEDERATED_EXCHANGE = 'x-original-exchange';
+const FEDERATED_KEY = 'x-original-routing-key';
+
 /** Where a message was first published. */
 export interface Origin {
   readonly exchange: string;
@@ -26,10 +32,12 @@ export function historyOf({ fields, properties }: Message, queue: string): Histo
   const { exchange, routingKey } = fields;
   const { headers } = properties;
   // Copies come through the default exchange. On any other way, such headers were only passed along.
-  const hasPast = exchange === '' && headers && (HEADER.queue in headers || 'x-death' in headers);
+  const hasPast =
+    exchange === '' && headers && (HEADER.queue in headers || 'x-death' in headers || FEDERATED_KEY in headers);
   if (!hasPast) return { exchange, routingKey, attempts: 0, interruptions: 0, dueAt: undefined, deferredAt: undefined };
   const counts = headers[HEADER.queue] === queue && !wasDeadLettered(headers, queue);
-  const origin = recordedOrigin(headers, queue) ?? fields;
+  const origin =
+    recordedOrigin(headers, queue) ?? originFrom(headers[FEDERATED_EXCHANGE], headers[FEDERATED_KEY]) ?? fields;
   return {
     exchange: origin.exchange,
     routingKey: origin.routingKey,
@@ -43,8 +51,18 @@ export function historyOf({ fields, properties }: Message, queue: string): Histo
 /** The origin of a message that has been in `queue` before, from a copy's headers or else from the broker's. */
 export function recordedOrigin(headers: Headers, queue: string): Origin | undefined {
   if (headers[HEADER.queue] === queue) return originFrom(headers[HEADER.exchange], headers[HEADER.routingKey]);
-  const death = deathsIn(headers).find((entry) => entry.queue === queue);
+  const death = deathIn(headers, queue);
   return originFrom(death?.exchange, (death?.['routing-keys'] as unknown[] | undefined)?.[0]);
+}
+
+/** The further keys that its `CC` header routed a message by, also once a copy or the broker has taken that header off. */
+export function ccKeysOf(headers: Headers, queue: string): string[] {
+  const listIn = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
+  const keys =
+    headers[HEADER.queue] === queue && !('CC' in headers)
+      ? listIn(headers[CC_HEADER])
+      : [...listIn(headers.CC), ...listIn(deathIn(headers, queue)?.['routing-keys']).slice(1)];
+  return [...new Set(keys)].filter((key) => typeof key === 'string');
 }
 
 /** The entries of the broker's `x-death` header, latest first. */
@@ -70,6 +88,10 @@ export function fingerprintOf({ content, properties }: Message): string {
 /** The message id as a dedupe key. Different ids give different keys, also where they are not UTF-8. */
 export function dedupeIdOf({ properties }: Pick<Message, 'properties'>): string | undefined {
   return properties.messageId || undefined;
+}
+
+function deathIn(headers: Headers, queue: string): Record<string, unknown> | undefined {
+  return deathsIn(headers).find((entry) => entry.queue === queue);
 }
 
 function wasDeadLettered(headers: Headers, queue: string): boolean {

@@ -22,7 +22,6 @@ describe('diagnose', () => {
     new TypeError('x'),
     new ReferenceError('x'),
     new RangeError('x'),
-    new SyntaxError('x'),
   ])('calls %s permanent', (error) => expect(diagnose(error).permanent).toBe(true));
 
   it.each([
