@@ -1,3 +1,4 @@
+import { clearTimeout, setTimeout } from 'node:timers';
 import { SetupError } from '../common/errors.js';
 import type { ExchangeOptions } from '../options/handler-options.js';
 import { reasonOf } from '../common/reason.js';
@@ -10,11 +11,24 @@ import type { Link } from './link.js';
 
 const INEQUIVALENT = /inequivalent arg '([^']+)'/;
 const CURRENT_TYPE = /inequivalent arg 'type'.* current is '?([\w-]+)/;
+/** Steps come in runs, which one channel serves. */
+const IDLE_MS = 100;
 
-/** Declares and checks, one step at a time, on a channel of its own: the broker closes a channel to refuse. */
+export interface QueueLookup extends QueueCounts {
+  /** The account may not ask, as on RabbitMQ 4.3 without a permission on the queue. The counts are then 0. */
+  readonly isUnknown?: true;
+}
+
+const UNKNOWN: QueueLookup = { messageCount: 0, consumerCount: 0, isUnknown: true };
+
+/**
+ * Declares and checks, one step at a time. The broker closes a channel to refuse, so it has one of its own while it
+ * works. Where the broker refuses a check, what was asked for is taken to exist.
+ */
 export class Declarer {
   private channel: Channel | undefined;
   private lastStep: Promise<unknown> = Promise.resolve();
+  private idleTimer: NodeJS.Timeout | undefined;
 
   constructor(private readonly link: Link) {}
 
@@ -57,12 +71,12 @@ export class Declarer {
   }
 
   async hasExchange(name: string): Promise<boolean> {
-    return (await this.lookUp((channel) => channel.checkExchange(name), `the exchange ${show(name)}`)) !== undefined;
+    return (await this.lookUp((channel) => channel.checkExchange(name))) !== undefined;
   }
 
   /** Undefined where there is no such queue. */
-  counts(name: string): Promise<QueueCounts | undefined> {
-    return this.lookUp((channel) => channel.checkQueue(name), `the queue ${show(name)}`);
+  counts(name: string): Promise<QueueLookup | undefined> {
+    return this.lookUp((channel) => channel.checkQueue(name));
   }
 
   /** For `declare: false`: throws one error that lists everything which is missing. */
@@ -77,23 +91,31 @@ export class Declarer {
     );
   }
 
-  private async lookUp<T>(check: (channel: Channel) => Promise<T>, subject: string): Promise<T | undefined> {
+  private async lookUp<T>(check: (channel: Channel) => Promise<T>): Promise<T | QueueLookup | undefined> {
     try {
       return await this.step(check);
     } catch (error) {
       if (replyCodeOf(error) === NOT_FOUND) return undefined;
-      throw explained(error, subject);
+      if (replyCodeOf(error) === ACCESS_REFUSED) return UNKNOWN;
+      throw error;
     }
   }
 
   private step<T>(work: (channel: Channel) => Promise<T>): Promise<T> {
     const result = this.lastStep.then(async () => {
+      clearTimeout(this.idleTimer);
       if (!this.channel?.isOpen) this.channel = await this.link.connection?.openChannel();
       if (!this.channel) throw new Error('the broker is away');
       return work(this.channel);
     });
-    this.lastStep = result.catch(() => undefined);
+    const closeLater = (): void => void (this.idleTimer = setTimeout(() => this.closeChannel(), IDLE_MS).unref());
+    this.lastStep = result.then(closeLater, closeLater);
     return result;
+  }
+
+  private closeChannel(): void {
+    void this.channel?.close();
+    this.channel = undefined;
   }
 }
 

@@ -1,15 +1,22 @@
 import { performance } from 'node:perf_hooks';
-import { EventEmitter } from 'node:events';
+import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { SetupError } from '../common/errors.js';
+import { urlsRule } from '../options/module-options.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import { reasonOf } from '../common/reason.js';
 import type { Connection, Driver } from './driver.js';
-import { backoffMs, sleep, until } from '../common/timing.js';
+import { atMost, backoffMs, sleep } from '../common/timing.js';
 
-export type LinkSettings = Pick<
-  ModuleSettings,
-  'url' | 'connectionName' | 'heartbeatSeconds' | 'tls' | 'startupTimeoutMs'
->;
+type Urls = string | readonly string[];
+
+export type LinkSettings = Pick<ModuleSettings, 'connectionName' | 'heartbeatSeconds' | 'tls' | 'startupTimeoutMs'> & {
+  /** A function is asked before each attempt to connect. */
+  readonly url: Urls | (() => Urls | Promise<Urls>);
+};
+
+const URL_TIMEOUT_MS = 10_000;
+/** Stands in until a `url` function has answered. */
+const UNKNOWN_ADDRESS = 'amqp://unknown';
 
 interface LinkEvents {
   connect: [];
@@ -18,6 +25,7 @@ interface LinkEvents {
   failure: [error: unknown];
   blocked: [reason: string];
   unblocked: [];
+  close: [];
 }
 
 /** One connection that comes back by itself. amqplib's own recovery knows only one URL, so it is not used. */
@@ -26,14 +34,17 @@ export class Link extends EventEmitter<LinkEvents> {
   connection: Connection | undefined;
   /** The broker's reason, during a resource alarm. */
   blockedBy: string | undefined;
-  /** The address in use, or the last one tried. */
+  /** The address in use, or the last one tried, without its credentials. */
   address: URL;
+  /** Why there is no connection. */
+  lastError: unknown;
+  isClosed = false;
 
-  private readonly urls: readonly string[];
+  private urls: readonly string[];
   private readonly closing = new AbortController();
   private attempt: AbortController | undefined;
   private started: Promise<void> | undefined;
-  private lastError: unknown;
+  private keeping: Promise<void> | undefined;
 
   constructor(
     private readonly driver: Driver,
@@ -41,13 +52,19 @@ export class Link extends EventEmitter<LinkEvents> {
     readonly purpose: 'consume' | 'publish',
   ) {
     super();
-    this.setMaxListeners(0);
-    this.urls = [settings.url].flat();
-    this.address = new URL(this.urls[0] ?? '');
+    setMaxListeners(0, this, this.signal);
+    this.urls = [typeof settings.url === 'function' ? UNKNOWN_ADDRESS : settings.url].flat();
+    this.address = addressOf(this.urls[0] ?? '');
   }
 
-  get isClosed(): boolean {
-    return this.closing.signal.aborted;
+  /** Aborts when the link is closed. */
+  get signal(): AbortSignal {
+    return this.closing.signal;
+  }
+
+  /** Connected, and not blocked by a resource alarm. */
+  get isWritable(): boolean {
+    return this.connection !== undefined && this.blockedBy === undefined;
   }
 
   /** Resolves at the first connection. If there is none in time, or the login is refused, it closes and rejects. */
@@ -55,21 +72,33 @@ export class Link extends EventEmitter<LinkEvents> {
     return (this.started ??= this.connectFirst());
   }
 
+  /** Resolves once there is a connection, however long that takes. Rejects only when the link is closed. */
+  async whenConnected(): Promise<void> {
+    this.keeping ??= this.keepConnected();
+    while (!this.connection && !this.isClosed)
+      await once(this, 'connect', { signal: this.signal }).catch(() => undefined);
+    if (this.isClosed) throw new SetupError('The app was closed before it had reached RabbitMQ');
+  }
+
   async close(): Promise<void> {
+    this.isClosed = true;
     this.closing.abort();
     this.attempt?.abort();
+    this.emit('close');
     await this.connection?.close();
   }
 
   private async connectFirst(): Promise<void> {
     const { startupTimeoutMs } = this.settings;
-    void this.keepConnected();
-    await until(() => !!this.connection || this.isClosed || this.lastError instanceof SetupError, startupTimeoutMs);
-    if (this.connection) return;
-    const { lastError, isClosed } = this;
+    const refused = new Promise<void>((resolve) =>
+      this.on('failure', (error) => error instanceof SetupError && resolve()),
+    );
+    const connected = this.whenConnected();
+    await atMost(startupTimeoutMs, Promise.race([connected, refused]));
+    if (this.connection || this.isClosed) return connected;
+    const { lastError } = this;
     await this.close();
     if (lastError instanceof SetupError) throw lastError;
-    if (isClosed) throw new SetupError('The app was closed before it had reached RabbitMQ');
     const hosts = this.urls.map((url) => new URL(url).host).join(', ');
     throw new SetupError(
       `RabbitMQ at ${hosts} could not be reached in ${startupTimeoutMs} ms (${reasonOf(lastError ?? 'no answer')}); ` +
@@ -78,10 +107,13 @@ export class Link extends EventEmitter<LinkEvents> {
   }
 
   private async keepConnected(): Promise<void> {
+    const { url } = this.settings;
     let failures = 0;
     for (let turn = 0; !this.isClosed; turn++) {
-      const since = performance.now();
       try {
+        if (typeof url === 'function') this.urls = await this.askForUrls(url);
+        if (this.isClosed) return;
+        const since = performance.now();
         await this.connectAndHold(this.urls[turn % this.urls.length] ?? '');
         // A connection that drops at once is a failure too, or this loop would spin.
         failures = performance.now() - since > 1_000 ? 0 : failures + 1;
@@ -90,8 +122,27 @@ export class Link extends EventEmitter<LinkEvents> {
         if (!this.isClosed) this.emit('failure', error);
         if (++failures % this.urls.length !== 0) continue;
       }
-      await sleep(backoffMs(Math.floor(failures / this.urls.length)), this.closing.signal);
+      await sleep(backoffMs(Math.floor(failures / this.urls.length)), this.signal);
     }
+  }
+
+  /** The answer holds a password, so no error quotes it. */
+  private async askForUrls(ask: () => Urls | Promise<Urls>): Promise<readonly string[]> {
+    const { signal } = (this.attempt = new AbortController());
+    const timeOut = async (): Promise<never> => {
+      await sleep(URL_TIMEOUT_MS, signal);
+      throw new Error(`no answer in ${URL_TIMEOUT_MS} ms`);
+    };
+    let urls: string[];
+    try {
+      urls = [await Promise.race([ask(), timeOut()])].flat();
+    } catch (cause) {
+      throw new Error('the url function failed', { cause });
+    } finally {
+      this.attempt.abort();
+    }
+    if (urlsRule.accepts(urls)) return urls;
+    throw new SetupError(`The url function gave no valid URL; return ${urlsRule.expected}`);
   }
 
   /** Resolves when the connection has ended. */
@@ -99,7 +150,7 @@ export class Link extends EventEmitter<LinkEvents> {
     const { connectionName, heartbeatSeconds, tls } = this.settings;
     let onClose!: (error: Error | undefined) => void;
     const ended = new Promise<Error | undefined>((resolve) => (onClose = resolve));
-    this.address = new URL(url);
+    this.address = addressOf(url);
     this.attempt = new AbortController();
     const connection = await this.driver.connect(url, {
       name: `${connectionName} (${this.purpose})`,
@@ -119,8 +170,14 @@ export class Link extends EventEmitter<LinkEvents> {
     this.attempt = undefined;
     if (this.isClosed) return connection.close();
     this.connection = connection;
+    this.lastError = undefined;
     this.emit('connect');
-    const error = await ended;
-    if (!this.isClosed) this.emit('disconnect', error ?? new Error('the connection was closed'));
+    const error = (await ended) ?? new Error('the connection was closed');
+    this.lastError = error;
+    if (!this.isClosed) this.emit('disconnect', error);
   }
+}
+
+function addressOf(url: string): URL {
+  return Object.assign(new URL(url), { username: '', password: '' });
 }

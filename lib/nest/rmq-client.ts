@@ -1,28 +1,34 @@
 import { randomUUID } from 'node:crypto';
 import { ClientProxy, RmqRecord } from '@nestjs/microservices';
-import type { ReadPacket, RmqRecordOptions, WritePacket } from '@nestjs/microservices';
-import { defer, distinctUntilChanged, fromEvent, map, merge, startWith } from 'rxjs';
-import type { Observable } from 'rxjs';
+import type { ReadPacket, WritePacket } from '@nestjs/microservices';
+import { defer, distinctUntilChanged, fromEvent, map, merge, mergeMap, Observable, startWith } from 'rxjs';
 import { SetupError } from '../common/errors.js';
+import { problemsIn } from '../common/schema.js';
+import { isContract } from '../contract/define-message.js';
+import type { InputOf, MessageContract, MessageSchema, OutputOf } from '../contract/define-message.js';
 import { clientSchema } from '../options/module-options.js';
 import type { RmqClientOptions } from '../options/module-options.js';
-import { isRecord, problemsIn } from '../common/schema.js';
-import { compose } from '../publish/compose.js';
+import type { Publication, PublishOptions } from '../publish/compose.js';
+import { bareReplyIn, packetIn } from '../publish/replies.js';
 import type { RmqServerEvents } from '../telemetry/events.js';
-import { decodeBody } from '../wire/body.js';
-import type { ReplyPacket } from '../wire/envelope.js';
-import type { Message, Outgoing } from '../wire/message.js';
+import type { Message } from '../wire/message.js';
 import { normalizePattern } from './nest-internals.js';
+import { publishOptionsOf } from './record-options.js';
 import type { RmqServerStatus } from './rmq-server.js';
 import type { Runtime } from './runtime.js';
 import { Role } from './tokens.js';
+import { checkIncoming } from './validation/contract-check.js';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
-const PACKET_KEYS = new Set(['id', 'err', 'response', 'isDisposed', 'status']);
+
+/** Anything but a contract, so that a payload which does not fit its contract is a compile error. */
+type Pattern = string | number | (object & { schema?: never }) | (object & { routingKey?: never });
+type Data<Schema> = InputOf<Schema> | RmqRecord<InputOf<Schema>>;
+type Packet = ReadPacket<unknown> & { metadata?: object };
 
 type ClientEvents = Pick<RmqServerEvents, 'connect' | 'disconnect' | 'blocked' | 'unblocked'>;
 
-/** A `ClientProxy` in stock Nest's wire format, with confirmed, persistent messages and a time-out on calls. */
+/** A `ClientProxy` in stock Nest's wire format, with confirmed messages and a time-out on calls. */
 @Role('client')
 export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
   constructor(
@@ -41,7 +47,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
   }
 
   override get status(): Observable<RmqServerStatus> {
-    const { link } = this.runtime;
+    const { link } = this.runtime.producer;
     const statuses = {
       connect: 'connected',
       disconnect: 'disconnected',
@@ -71,75 +77,104 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
 
   /** The amqplib connection that publishes. A reconnect replaces it. */
   unwrap<T>(): T {
-    const { connection } = this.runtime.link;
+    const { connection } = this.runtime.producer.link;
     if (!connection) throw new Error('RmqClient is not connected; call unwrap() once its status is connected');
     return connection.native as T;
   }
 
-  protected async dispatchEvent<T>(packet: ReadPacket): Promise<T> {
-    const message = this.compose(packet, undefined);
-    return this.runtime.dispatch(message, () => this.runtime.sender.send(message)) as Promise<T>;
+  /** Calls a handler. By contract, the request and its reply are checked, and cross the wire as plain JSON. */
+  override send<Schema extends MessageSchema, Reply extends MessageSchema>(
+    contract: MessageContract<Schema, Reply>,
+    data: Data<Schema>,
+  ): Observable<OutputOf<Reply>>;
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in ClientProxy
+  override send<Result = any, Input = any>(pattern: Pattern, data: Input): Observable<Result>;
+  override send(pattern: unknown, data: unknown): Observable<unknown> {
+    if (pattern === undefined || pattern === null || data === undefined || data === null)
+      return super.send(pattern, data);
+    // Nest's own `send` awaits `connect` through three more operators, and the producer waits for that by itself.
+    const replies = new Observable<unknown>((observer) =>
+      this.publish(this.packetOf(pattern, data), this.createObserver(observer)),
+    );
+    if (!isContract(pattern)) return replies;
+    const { reply } = pattern;
+    return reply ? replies.pipe(mergeMap(async (value) => await checkIncoming(reply, value))) : replies;
   }
 
-  protected publish(packet: ReadPacket, callback: (packet: WritePacket) => void): () => void {
-    const { caller } = this.runtime;
-    const id = randomUUID();
-    const onReply = (reply: Message): boolean => {
-      const { err, response, isDisposed } = this.packetIn(reply);
-      // eslint-disable-next-line @typescript-eslint/only-throw-error -- the caller gets the very object that was sent
-      if (err) throw err;
-      callback({ response, isDisposed });
-      return !!isDisposed;
-    };
-    const request = this.compose(packet, id);
-    this.runtime
-      .dispatch(request, () => caller.call(request, this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS, onReply))
-      .catch((err: unknown) => callback({ err }));
-    return () => caller.cancel(id);
+  /** Publishes an event at once, and completes on the broker's confirm. */
+  override emit<Schema extends MessageSchema>(contract: MessageContract<Schema>, data: Data<Schema>): Observable<void>;
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in ClientProxy
+  override emit<Result = any, Input = any>(pattern: Pattern, data: Input): Observable<Result>;
+  override emit(pattern: unknown, data: unknown): Observable<unknown> {
+    return super.emit(pattern, data);
   }
 
-  private compose(packet: ReadPacket, id: string | undefined): Outgoing {
-    const { queue, exchange, mandatory } = this.options;
+  protected async dispatchEvent<T>(packet: Packet): Promise<T> {
+    const options = this.optionsFor(packet);
+    const composed = this.compose(packet, options, undefined);
+    const publication = composed instanceof Promise ? await composed : composed;
+    return this.runtime.producer.send(publication, { timeoutMs: options.timeoutMs }) as Promise<T>;
+  }
+
+  protected publish(packet: Packet, callback: (packet: WritePacket) => void): () => void {
+    const { producer, settings } = this.runtime;
+    const pattern: unknown = packet.pattern;
+    const read = isContract(pattern) ? bareReplyIn : packetIn;
+    if (isContract(pattern) && !pattern.reply) {
+      throw new SetupError(`The contract of '${pattern.routingKey}' has no reply; give it one, or use emit`);
+    }
+    const options = this.optionsFor(packet);
+    // A request is never sent twice, expires, and fails with its channel, so writing it to disk gains nothing.
+    options.persistent ??= false;
+    options.correlationId = randomUUID();
+    const request = this.compose(packet, options, options.correlationId);
+    return producer.call(request, options.timeoutMs ?? this.options.timeoutMs ?? DEFAULT_TIMEOUT_MS, {
+      onReply: (reply: Message): boolean => {
+        const { err, response, isDisposed } = read(reply, settings);
+        // eslint-disable-next-line @typescript-eslint/only-throw-error -- the caller gets the very object that was sent
+        if (err) throw err;
+        callback({ response, isDisposed });
+        return !!isDisposed;
+      },
+      onEnd: (err) => err && callback({ err }),
+    });
+  }
+
+  /** Nest 12 has a hook that adds `metadata` to each packet. */
+  private packetOf(pattern: unknown, data: unknown): Packet {
+    const { createPacket } = this as unknown as { createPacket?: unknown };
+    return typeof createPacket === 'function' ? (createPacket.call(this, pattern, data) as Packet) : { pattern, data };
+  }
+
+  /** A new object, for the caller to complete. */
+  private optionsFor({ data, metadata }: Packet): PublishOptions {
+    const { mandatory, headers } = this.options;
+    const options = data instanceof RmqRecord ? publishOptionsOf(data.options) : {};
+    options.mandatory ??= mandatory;
+    if (metadata || headers) options.headers = { ...metadata, ...headers, ...options.headers };
+    return options;
+  }
+
+  /** `id` is set for a call. */
+  private compose(packet: Packet, options: PublishOptions, id: string | undefined): Publication | Promise<Publication> {
+    const { composer } = this.runtime.producer;
+    const pattern: unknown = packet.pattern;
+    const data: unknown = packet.data instanceof RmqRecord ? packet.data.data : packet.data;
+    if (isContract(pattern)) return composer.composeFor(pattern, data, options);
     if (!hasOneTarget(this.options)) {
       throw new SetupError(
         "RmqClient needs either a queue or an exchange; set one in the module's client option, or use to()",
       );
     }
-    const { pattern, data, metadata } = packet as { pattern: unknown; data: unknown; metadata?: object };
-    const record = data instanceof RmqRecord ? (data as RmqRecord<unknown>) : undefined;
-    const given: RmqRecordOptions & { mandatory?: boolean } = record?.options ?? {};
-    const copies = given.CC || given.BCC ? { CC: listOf(given.CC), BCC: listOf(given.BCC) } : undefined;
-    const parts = [metadata, this.options.headers, given.headers, copies];
-    const message = compose(
-      exchange ?? '',
-      queue ?? normalizePattern(pattern),
-      { pattern, data: record ? record.data : data, id },
-      {
-        mandatory,
-        persistent: given.deliveryMode !== 1 && given.deliveryMode !== false,
-        ...given,
-        headers: parts.some(Boolean) ? (Object.assign({}, ...parts) as Record<string, unknown>) : undefined,
-        correlationId: id ?? (given as { correlationId?: string }).correlationId,
-      },
-    );
+    const { queue, exchange = '' } = this.options;
+    const target = { exchange, routingKey: queue ?? normalizePattern(pattern) };
+    const publication = composer.compose(target, { pattern, data, id }, options, false);
     // Nest's client sets none, which is part of how an envelope is told from other JSON.
-    message.contentType = given.contentType;
-    return message;
-  }
-
-  /** A server that is not Nest answers with the bare value. */
-  private packetIn({ content, properties }: Message): ReplyPacket {
-    const value = decodeBody(content, properties, this.runtime.settings);
-    const keys = isRecord(value) ? Object.keys(value) : [];
-    const isPacket = keys.every((key) => PACKET_KEYS.has(key)) && keys.some((key) => key !== 'id' && key !== 'status');
-    return isPacket ? (value as ReplyPacket) : { response: value, isDisposed: true };
+    publication.message.contentType = options.contentType;
+    return publication;
   }
 }
 
 function hasOneTarget({ queue, exchange }: RmqClientOptions): boolean {
   return (queue === undefined) !== (exchange === undefined);
-}
-
-function listOf(keys: string | string[] | undefined): string[] | undefined {
-  return keys === undefined ? undefined : [keys].flat();
 }

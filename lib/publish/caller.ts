@@ -3,91 +3,110 @@ import { PublishError } from '../common/errors.js';
 import type { PublishErrorCode } from '../common/errors.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';
 import type { Message, Outgoing } from '../wire/message.js';
-import { targetOf } from './parcel.js';
+import type { PooledChannel } from './channel-pool.js';
+import { targetOf } from './failures.js';
+import type { SendOptions } from './pending-publish.js';
+import type { Prerequisite } from './prerequisite.js';
 import { Sender } from './sender.js';
 import type { SenderSettings } from './sender.js';
 
-/** Gets each reply, and returns true for the last. */
-export type ReplyListener = (reply: Message) => boolean;
+export interface CallListener {
+  /** Gets each reply, and returns true for the last. What it throws ends the call. */
+  readonly onReply: (reply: Message) => boolean;
+  /** Called once: after the last reply, on a failure, or when the call is cancelled. */
+  readonly onEnd: (error?: unknown) => void;
+  readonly onSent?: () => void;
+}
 
-interface Call {
-  readonly request: Outgoing;
-  readonly onReply: ReplyListener;
-  readonly timer: NodeJS.Timeout;
-  channel: object | undefined;
-  end(error?: unknown): void;
+/** One request until its last reply. It is also the options of its own send. */
+export class Call implements SendOptions {
+  readonly atMostOnce = true;
+  readonly expires: boolean;
+  /** The one that carried the request, and so carries the replies. */
+  channel: PooledChannel | undefined = undefined;
+
+  private readonly timer: NodeJS.Timeout;
+  private isEnded = false;
+
+  constructor(
+    private readonly request: Outgoing,
+    readonly timeoutMs: number,
+    readonly prerequisite: Prerequisite | undefined,
+    private readonly listener: CallListener,
+    private readonly open: Map<string | undefined, Call>,
+  ) {
+    this.expires = request.expiration === undefined;
+    this.timer = setTimeout(() => this.fail('timeout', `got no reply in ${timeoutMs} ms`), timeoutMs);
+    open.set(request.correlationId, this);
+  }
+
+  isWithdrawn(): boolean {
+    return this.isEnded;
+  }
+
+  onSent(channel: PooledChannel): void {
+    this.channel = channel;
+    channel.openCalls++;
+    this.listener.onSent?.();
+  }
+
+  receive(reply: Message): void {
+    try {
+      if (this.listener.onReply(reply)) this.end();
+      else if (!this.isEnded) this.timer.refresh();
+    } catch (error) {
+      this.end(error);
+    }
+  }
+
+  fail(code: PublishErrorCode, problem: string): void {
+    this.end(new PublishError(code, `The call to ${targetOf(this.request)} ${problem}`, this.channel !== undefined));
+  }
+
+  /** A request that is still unsent stays so. */
+  end(error?: unknown): void {
+    if (this.isEnded) return;
+    this.isEnded = true;
+    clearTimeout(this.timer);
+    this.open.delete(this.request.correlationId);
+    this.channel?.endCall();
+    this.listener.onEnd(error);
+  }
 }
 
 /** Requests and their replies over direct reply-to, which answers on the channel that carried the request. */
 export class Caller {
-  private readonly calls = new Map<string, Call>();
+  /** By correlation id. */
+  private readonly open = new Map<string | undefined, Call>();
   private readonly sender: Sender;
 
   constructor(link: Link, settings: SenderSettings) {
+    const receive = (reply: Message | null): void => {
+      if (reply) this.open.get(reply.properties.correlationId)?.receive(reply);
+    };
     this.sender = new Sender(link, settings, {
-      prepare: (channel) => channel.consume(DIRECT_REPLY_TO, (reply) => reply && this.receive(reply), { noAck: true }),
-      onClose: (channel) => this.failCalls((call) => call.channel === channel, 'disconnected', 'lost its connection'),
+      prepare: (channel) => channel.consume(DIRECT_REPLY_TO, receive, { noAck: true }),
+      onClose: (channel) => {
+        for (const call of this.open.values())
+          if (call.channel === channel) call.fail('disconnected', 'lost its channel');
+      },
     });
   }
 
-  /**
-   * Resolves after the last reply, or when the call is cancelled. `timeoutMs` is for the first reply and then for each
-   * next one. `request.correlationId` must be unique.
-   */
-  call(request: Outgoing, timeoutMs: number, onReply: ReplyListener): Promise<void> {
-    const id = request.correlationId ?? '';
+  /** `timeoutMs` is for the first reply and then for each next one. `request.correlationId` must be unique. */
+  call(request: Outgoing, timeoutMs: number, listener: CallListener, prerequisite?: Prerequisite): Call {
     request.replyTo = DIRECT_REPLY_TO;
-    return new Promise((resolve, reject) => {
-      const call: Call = {
-        request,
-        onReply,
-        channel: undefined,
-        timer: setTimeout(() => call.end(failureOf(call, 'timeout', `got no reply in ${timeoutMs} ms`)), timeoutMs),
-        end: (error) => {
-          clearTimeout(call.timer);
-          this.calls.delete(id);
-          if (error) reject(error);
-          else resolve();
-        },
-      };
-      this.calls.set(id, call);
-      this.sender
-        .send(request, {
-          timeoutMs,
-          expires: request.expiration === undefined,
-          isWithdrawn: () => !this.calls.has(id),
-          onSent: (channel) => (call.channel = channel),
-        })
-        .catch((error: unknown) => call.end(error));
-    });
-  }
-
-  /** The caller has lost interest. A request that is still unsent stays so. */
-  cancel(correlationId: string): void {
-    this.calls.get(correlationId)?.end();
-  }
-
-  async close(): Promise<void> {
-    this.failCalls(() => true, 'closed', 'had no reply when the app closed');
-    await this.sender.close();
-  }
-
-  private receive(reply: Message): void {
-    const call = this.calls.get(reply.properties.correlationId ?? '');
-    if (!call) return;
+    const call = new Call(request, timeoutMs, prerequisite, listener, this.open);
     try {
-      if (call.onReply(reply)) call.end();
-      else call.timer.refresh();
+      this.sender.enqueue(request, call, (error) => error && call.end(error));
     } catch (error) {
       call.end(error);
     }
+    return call;
   }
 
-  private failCalls(isAffected: (call: Call) => boolean, code: PublishErrorCode, problem: string): void {
-    for (const call of this.calls.values()) if (isAffected(call)) call.end(failureOf(call, code, problem));
+  async close(): Promise<void> {
+    for (const call of this.open.values()) call.fail('closed', 'had no reply when the app closed');
+    await this.sender.close();
   }
-}
-
-function failureOf({ request, channel }: Call, code: PublishErrorCode, problem: string): PublishError {
-  return new PublishError(code, `The call to ${targetOf(request)} ${problem}`, channel !== undefined);
 }

@@ -1,15 +1,19 @@
 import { performance } from 'node:perf_hooks';
 import type { Link } from '../broker/link.js';
-import { until } from '../common/timing.js';
-import { PublishError } from '../common/errors.js';
-import type { PublishErrorCode } from '../common/errors.js';
+import type { PublishError } from '../common/errors.js';
+import { atMost } from '../common/timing.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import type { Outgoing } from '../wire/message.js';
 import { assertSendable } from '../wire/sendable.js';
+import { ChannelPool } from './channel-pool.js';
+import type { ChannelHooks } from './channel-pool.js';
+import { unsent } from './failures.js';
 import { Lane } from './lane.js';
-import type { ChannelHooks } from './lane.js';
-import { Parcel, targetOf } from './parcel.js';
-import type { SendOptions } from './parcel.js';
+import { PendingPublish } from './pending-publish.js';
+import type { SendOptions } from './pending-publish.js';
+
+export { targetOf } from './failures.js';
+export type { SendOptions };
 
 export type SenderSettings = Pick<
   ModuleSettings,
@@ -17,95 +21,103 @@ export type SenderSettings = Pick<
 >;
 
 const SWEEP_MS = 50;
-/** Past this many exchanges, the channels of idle ones are closed. */
-const MAX_LANES = 256;
+/** Idle lanes are kept for their precedents, until there are this many. */
+const MAX_IDLE_LANES = 1_024;
 const NO_OPTIONS: SendOptions = {};
 
 /** Confirmed sends, for users' publishes, calls, replies and copies alike. */
 export class Sender {
+  private readonly pool: ChannelPool;
   private readonly lanes = new Map<string, Lane>();
+  private pruneAt = MAX_IDLE_LANES;
   private pendingCount = 0;
-  private pendingBytes = 0;
+  /** What counts towards the buffer's limits. */
+  private bufferedCount = 0;
+  private bufferedBytes = 0;
   private earliestDeadline = Infinity;
   private sweeper: NodeJS.Timeout | undefined;
+  private onDrained: (() => void) | undefined;
+  private closing: Promise<void> | undefined;
   private isClosed = false;
 
   constructor(
     readonly link: Link,
     private readonly settings: SenderSettings,
-    private readonly hooks?: ChannelHooks,
+    hooks?: ChannelHooks,
   ) {
+    this.pool = new ChannelPool(link, hooks);
     const pump = (): void => this.lanes.forEach((lane) => lane.pump());
+    const stopDraining = (): void => this.onDrained?.();
     link.on('connect', pump).on('unblocked', pump);
+    link.on('disconnect', stopDraining).on('blocked', stopDraining).on('close', stopDraining);
   }
 
   /** Resolves on the broker's confirm. Otherwise it rejects with a `PublishError`, within the time-out. */
   send(message: Outgoing, options = NO_OPTIONS): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const bytes = sizeOf(message);
-      this.admit(message, bytes, options);
-      const deadline = performance.now() + (options.timeoutMs ?? this.settings.publishTimeoutMs);
-      this.pendingCount++;
-      this.pendingBytes += bytes;
-      this.earliestDeadline = Math.min(this.earliestDeadline, deadline);
-      this.sweeper ??= setInterval(() => this.sweep(), SWEEP_MS);
-      const parcel = new Parcel(message, options, deadline, (error) => {
-        this.pendingCount--;
-        this.pendingBytes -= bytes;
-        if (error) reject(error);
-        else resolve();
-      });
-      this.laneFor(message.exchange).add(parcel);
+    return new Promise((resolve, reject) =>
+      this.enqueue(message, options, (error) => (error ? reject(error) : resolve())),
+    );
+  }
+
+  /** `send` without a promise. It throws for a message that it does not take, and otherwise calls `onDone` once. */
+  enqueue(message: Outgoing, options: SendOptions, onDone: (error?: PublishError) => void): void {
+    if (this.isClosed || this.link.isClosed) throw unsent(message, 'closed', 'came after the app had closed');
+    const { exempt } = options;
+    const bytes = sizeOf(message, exempt ? Infinity : this.settings.maxBodyBytes);
+    if (!exempt) this.reserve(message, bytes);
+    const deadline = performance.now() + (options.timeoutMs ?? this.settings.publishTimeoutMs);
+    this.pendingCount++;
+    this.earliestDeadline = Math.min(this.earliestDeadline, deadline);
+    this.sweeper ??= setInterval(() => this.sweep(), SWEEP_MS);
+    const publish = new PendingPublish(message, options, deadline, (error) => {
+      if (!exempt) {
+        this.bufferedCount--;
+        this.bufferedBytes -= bytes;
+      }
+      if (--this.pendingCount === 0) this.onDrained?.();
+      onDone(error);
     });
+    this.laneFor(message.exchange).add(publish);
   }
 
   /** Lets pending publishes finish while the broker is taking them, then fails the rest. */
-  async close(): Promise<void> {
-    const isStuck = (): boolean => !this.link.connection || this.link.blockedBy !== undefined;
-    await until(() => this.pendingCount === 0 || isStuck(), this.settings.publishTimeoutMs);
+  close(): Promise<void> {
+    return (this.closing ??= this.drain());
+  }
+
+  private async drain(): Promise<void> {
+    if (this.pendingCount > 0 && this.link.isWritable) {
+      await atMost(this.settings.publishTimeoutMs, new Promise<void>((resolve) => (this.onDrained = resolve)));
+    }
     this.isClosed = true;
-    for (const lane of this.lanes.values())
+    for (const lane of this.lanes.values()) {
       lane.abandon(() => true, 'closed', 'was not confirmed before the app closed');
+    }
     this.sweep();
   }
 
-  private admit(message: Outgoing, bytes: number, { exempt }: SendOptions): void {
-    const { maxPendingPublishes, maxPendingBytes, maxBodyBytes } = this.settings;
-    const { length } = message.body;
-    if (this.isClosed || this.link.isClosed) throw unsent(message, 'closed', 'came after the app had closed');
-    if (exempt) return;
-    if (length > maxBodyBytes) {
-      throw unsent(message, 'too-large', `has ${length} bytes, over the limit of ${maxBodyBytes} (maxBodyBytes)`);
+  private reserve(message: Outgoing, bytes: number): void {
+    const { maxPendingPublishes, maxPendingBytes } = this.settings;
+    const { bufferedCount, bufferedBytes } = this;
+    if (bufferedCount >= maxPendingPublishes || (bufferedCount > 0 && bufferedBytes + bytes > maxPendingBytes)) {
+      const load = `${bufferedCount} publishes of ${bufferedBytes} bytes await a confirm`;
+      const fix = 'await some, or raise maxPendingPublishes or maxPendingBytes';
+      throw unsent(message, 'overloaded', `found no room: ${load}; ${fix}`);
     }
-    if (
-      this.pendingCount >= maxPendingPublishes ||
-      (this.pendingCount && this.pendingBytes + bytes > maxPendingBytes)
-    ) {
-      const load = `${this.pendingCount} publishes of ${this.pendingBytes} bytes await a confirm`;
-      throw unsent(
-        message,
-        'overloaded',
-        `found no room: ${load}; await some, or raise maxPendingPublishes or maxPendingBytes`,
-      );
-    }
+    this.bufferedCount++;
+    this.bufferedBytes += bytes;
   }
 
   private laneFor(exchange: string): Lane {
     let lane = this.lanes.get(exchange);
     if (lane) return lane;
-    // A lane with hooks may be idle and still have replies due on its channel.
-    if (this.lanes.size >= MAX_LANES && !this.hooks) this.closeIdleLanes();
-    lane = new Lane(this.link, this.hooks);
+    if (this.lanes.size >= this.pruneAt) {
+      for (const [name, { isIdle }] of this.lanes) if (isIdle) this.lanes.delete(name);
+      this.pruneAt = 2 * this.lanes.size + MAX_IDLE_LANES;
+    }
+    lane = new Lane(this.link, this.pool);
     this.lanes.set(exchange, lane);
     return lane;
-  }
-
-  private closeIdleLanes(): void {
-    for (const [exchange, lane] of this.lanes) {
-      if (!lane.isIdle) continue;
-      this.lanes.delete(exchange);
-      void lane.close();
-    }
   }
 
   /** One timer serves every pending publish. */
@@ -113,36 +125,30 @@ export class Sender {
     if (this.pendingCount === 0) {
       clearInterval(this.sweeper);
       this.sweeper = undefined;
-      this.earliestDeadline = Infinity;
     }
     const now = performance.now();
-    if (now < this.earliestDeadline) return;
+    if (now < this.earliestDeadline && this.pendingCount > 0) return;
     this.earliestDeadline = Infinity;
-    const isLate = ({ deadline }: Parcel): boolean => {
+    const isLate = ({ deadline }: PendingPublish): boolean => {
       if (deadline > now) this.earliestDeadline = Math.min(this.earliestDeadline, deadline);
       return deadline <= now;
     };
     const { connection, blockedBy } = this.link;
     const cause = !connection ? 'is away' : blockedBy === undefined ? 'did not answer' : `is blocked: ${blockedBy}`;
-    for (const lane of this.lanes.values()) lane.expire(isLate, `was not confirmed in time, as the broker ${cause}`);
+    const problem = `was not confirmed in time, as the broker ${cause}`;
+    for (const lane of this.lanes.values()) if (!lane.isIdle) lane.expire(isLate, problem);
   }
 }
 
-/** The bytes of its body and headers. Throws a `PublishError` for a message that AMQP cannot carry. */
-export function sizeOf(message: Outgoing): number {
+/** The bytes of its body and headers. Throws a `PublishError` for a message that is too large or cannot be carried. */
+export function sizeOf(message: Outgoing, maxBodyBytes = Infinity): number {
+  const { length } = message.body;
+  if (length > maxBodyBytes) {
+    throw unsent(message, 'too-large', `has ${length} bytes, over the limit of ${maxBodyBytes} (maxBodyBytes)`);
+  }
   try {
-    return assertSendable(message) + message.body.length;
+    return assertSendable(message) + length;
   } catch (error) {
     throw unsent(message, 'invalid', `cannot be sent: ${(error as Error).message}`);
   }
 }
-
-export function unsent(
-  message: Pick<Outgoing, 'exchange' | 'routingKey'>,
-  code: PublishErrorCode,
-  problem: string,
-): PublishError {
-  return new PublishError(code, `The message to ${targetOf(message)} ${problem}`);
-}
-
-export { targetOf } from './parcel.js';

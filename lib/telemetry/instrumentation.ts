@@ -8,10 +8,20 @@ export interface Processed extends MessageEvent {
   readonly exchange: string;
 }
 
-/** Wraps the two operations that are traced. Both call `work` at once, and settle as it does. */
+export interface Gauge {
+  readonly name: string;
+  readonly description: string;
+  readonly unit: string;
+}
+
+/** Spans and metrics. `process` and `send` call `work` at once, and settle as it does. */
 export interface Instrumentation {
-  /** `messages` has several members for a batch. */
+  /** `messages` has several members for a batch. A `DeferError` is no failure. */
   process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T>;
-  /** May replace `message.headers` before it calls `work`. */
-  send<T>(message: Outgoing, work: () => Promise<T>): Promise<T>;
+  /** May replace `message.headers` first. `work` calls `onSent` if the message leaves the process. */
+  send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T>;
+  /** Puts the active trace context in the headers of a message that is sent later, unless they have one. */
+  inject(message: Outgoing): void;
+  /** `read` is asked at each collection, until the returned function is called. */
+  gauge(gauge: Gauge, read: () => number | undefined | Promise<number | undefined>): () => void;
 }

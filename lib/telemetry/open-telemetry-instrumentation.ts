@@ -1,10 +1,12 @@
 import type * as OpenTelemetry from '@opentelemetry/api';
 import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter, Tracer } from '@opentelemetry/api';
+import type { ObservableCallback } from '@opentelemetry/api';
+import { DeferError } from '../common/errors.js';
 import { printable, reasonOf } from '../common/reason.js';
 import { NO_HEADERS } from '../wire/message.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { FailureEvent } from './events.js';
-import type { Instrumentation, Processed } from './instrumentation.js';
+import type { Gauge, Instrumentation, Processed } from './instrumentation.js';
 import { boundedLabel, DEFAULT_EXCHANGE, deliveryAttributes, errorTypeOf } from './open-telemetry-attributes.js';
 import { messageAttributes, operationLabels, outcomeLabels } from './open-telemetry-attributes.js';
 import type { Reporter } from './reporter.js';
@@ -46,13 +48,13 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
         .getMeter(SCOPE)
         .createHistogram(name, { description, unit: 's', advice: { explicitBucketBoundaries: BUCKETS } });
     this.tracer = api.trace.getTracer(SCOPE);
-    this.sent = counter(api, 'messaging.client.sent.messages', 'Publishes and calls, confirmed or not');
+    this.sent = counter(api, 'messaging.client.sent.messages', 'Messages sent to the broker, confirmed or not');
     this.consumed = counter(api, 'messaging.client.consumed.messages', 'Messages given to a handler, once an attempt');
     this.sendDuration = histogram('messaging.client.operation.duration', 'Time to a confirm, or to the last reply');
     this.processDuration = histogram('messaging.process.duration', 'Time that a handler ran');
   }
 
-  send<T>(message: Outgoing, work: () => Promise<T>): Promise<T> {
+  send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T> {
     const { context, propagation, trace, SpanKind } = this.api;
     const destination = this.exchangeLabel(message.exchange || DEFAULT_EXCHANGE);
     const labels = operationLabels('send', destination, this.broker.address);
@@ -63,10 +65,28 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     const span = this.tracer.startSpan(`send ${destination}`, { kind, attributes, links });
     const active = trace.setSpan(context.active(), span);
     if (!links.length) propagation.inject(active, (message.headers = { ...message.headers }));
-    return this.observe(span, active, labels, work, (seconds, outcome) => {
-      this.sent.add(1, outcome);
+    let wasSent = false;
+    const run = (): Promise<T> => work(() => (wasSent = true));
+    return this.observe(span, active, labels, run, (seconds, outcome) => {
+      if (wasSent) this.sent.add(1, outcome);
       this.sendDuration.record(seconds, outcome);
     });
+  }
+
+  inject(message: Outgoing): void {
+    const { context, propagation } = this.api;
+    if (message.headers && this.linksTo(this.contextIn(message.headers)).length) return;
+    propagation.inject(context.active(), (message.headers = { ...message.headers }));
+  }
+
+  gauge({ name, description, unit }: Gauge, read: Parameters<Instrumentation['gauge']>[1]): () => void {
+    const gauge = this.api.metrics.getMeter(SCOPE).createObservableGauge(name, { description, unit });
+    const observe: ObservableCallback = async (result) => {
+      const value = await read();
+      if (value !== undefined) result.observe(value, { 'messaging.system': 'rabbitmq' });
+    };
+    gauge.addCallback(observe);
+    return () => gauge.removeCallback(observe);
   }
 
   process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T> {
@@ -104,7 +124,8 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     try {
       return await this.api.context.with(active, work);
     } catch (error) {
-      outcome = { ...labels, 'error.type': this.fail(span, error) };
+      if (error instanceof DeferError) span.setAttribute('warren.deferred', true);
+      else outcome = { ...labels, 'error.type': this.fail(span, error) };
       throw error;
     } finally {
       record((performance.now() - start) / 1_000, outcome);

@@ -143,7 +143,7 @@ describe('what AMQP cannot carry', () => {
     ["'a.0.n' is Infinity", {}, { headers: { a: [{ n: Infinity }] } }],
     ["header 'typed'", {}, { headers: { typed: { '!': 'float', value: 1e300 } } }],
     ["header 'typed'", {}, { headers: { typed: { '!': 'double', value: 'many' } } }],
-    ["'big' is 1n", {}, { headers: { big: 1n } }],
+    ["header 'big'", {}, { headers: { big: 2n ** 64n } }],
     ["header 'at'", {}, { headers: { at: new Date() } }],
     ['nests deeper', {}, { headers: cycle }],
     ['over the limit of 65536', {}, { headers: { long: 'x'.repeat(70_000) } }],

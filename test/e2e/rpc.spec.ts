@@ -83,7 +83,7 @@ describe('a call', () => {
   });
 
   it('gets an error for an answer that cannot be encoded', async () => {
-    const { call, logs } = await serving({}, () => ({ total: 1n }));
+    const { call, logs } = await serving({}, () => ({ toJSON: () => BigInt('many') }));
     await expect(call()).rejects.toEqual(INTERNAL);
     expect(logs.join()).toContain('BigInt');
   });

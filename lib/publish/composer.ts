@@ -1,0 +1,84 @@
+import { reasonOf } from '../common/reason.js';
+import { defined, show } from '../common/schema.js';
+import { exchangeOf } from '../contract/define-message.js';
+import type { MessageContract, MessageSchema } from '../contract/define-message.js';
+import type { ModuleSettings } from '../options/module-options.js';
+import type { Codec } from '../wire/body.js';
+import type { Headers } from '../wire/message.js';
+import { isTable } from '../wire/sendable.js';
+import { assertKnownOptions, compose, MAX_DELAY_MS } from './compose.js';
+import type { Publication, PublishOptions } from './compose.js';
+import { unsent } from './failures.js';
+import type { Target } from './failures.js';
+
+/** Throws, or rejects, for a payload that does not fit. It returns a promise only where it has to. */
+export type PayloadCheck = (schema: MessageSchema, payload: unknown, codec?: Codec) => void | Promise<void>;
+
+type ComposerSettings = Pick<ModuleSettings, 'codec' | 'exchanges' | 'headers'>;
+
+/** Makes messages as a module's options say. Each method throws a `PublishError` with the code `invalid`. */
+export class Composer {
+  /** The exchanges with `mandatory: false`. */
+  private readonly optional: ReadonlySet<string>;
+
+  constructor(
+    private readonly settings: ComposerSettings,
+    private readonly now: () => number,
+    private readonly checkPayload: PayloadCheck,
+  ) {
+    const listed = settings.exchanges ?? [];
+    this.optional = new Set(
+      listed.flatMap((one) => (typeof one !== 'string' && one.mandatory === false ? one.name : [])),
+    );
+  }
+
+  /** Nest's envelopes are always JSON, so they pass `usesCodec: false`. */
+  compose(target: Target, payload: unknown, options: PublishOptions, usesCodec = true): Publication {
+    const { exchange, routingKey } = target;
+    const { codec, headers } = this.settings;
+    assertKnownOptions(target, options);
+    const message = compose(exchange, routingKey, payload, options, usesCodec ? codec : undefined);
+    if (options.mandatory === undefined && this.optional.has(exchange)) message.mandatory = false;
+    if (headers) message.headers = withDefaults(target, message.headers, headers);
+    return { message, dueAt: this.dueAt(target, options) };
+  }
+
+  /** A promise only where the schema answers with one, so that publishes keep their order. */
+  composeFor(contract: MessageContract, payload: unknown, options: PublishOptions): Publication | Promise<Publication> {
+    const exchange = exchangeOf(contract);
+    const target = { exchange: exchange.name, routingKey: contract.routingKey };
+    const publication = { ...this.compose(target, payload, options), exchange };
+    const refuse = (error: unknown): never => {
+      const reason = reasonOf((error as Partial<Error> | undefined)?.message ?? error);
+      throw unsent(target, 'invalid', `does not fit its contract: ${reason}`, error);
+    };
+    try {
+      const checking = this.checkPayload(contract.schema, payload, this.settings.codec);
+      return checking ? checking.then(() => publication, refuse) : publication;
+    } catch (error) {
+      return refuse(error);
+    }
+  }
+
+  private dueAt(target: Target, { delayMs, deliverAt }: PublishOptions): number | undefined {
+    if (delayMs === undefined && deliverAt === undefined) return undefined;
+    if (delayMs !== undefined && deliverAt) throw unsent(target, 'invalid', 'has delayMs and deliverAt; keep one');
+    const now = this.now();
+    const dueAt = deliverAt?.getTime() ?? Math.ceil(now + (delayMs ?? 0));
+    if (dueAt - now <= MAX_DELAY_MS + 1) return dueAt;
+    throw unsent(target, 'invalid', `has the deliverAt ${show(deliverAt)}; set it to a time within a year`);
+  }
+}
+
+/** `own`, completed with what the module's `headers` hook gives. */
+function withDefaults(target: Target, own: Headers | undefined, hook: () => unknown): Headers | undefined {
+  try {
+    const defaults = hook();
+    if (defaults === undefined || defaults === null) return own;
+    if (!isTable(defaults))
+      throw new TypeError(`it returned ${show(defaults)}; return a plain object, and not a promise`);
+    return { ...defined(defaults), ...defined(own) };
+  } catch (error) {
+    throw unsent(target, 'invalid', `got no headers from the module's headers option: ${reasonOf(error)}`, error);
+  }
+}
