@@ -2,7 +2,7 @@ import { SetupError } from '../common/errors.js';
 import { moduleProblems } from '../options/module-options.js';
 import { MAX_TIMER_MS, oneOf, problemsIn, whole } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
-import type { Counting } from './memory/memory-queue.js';
+import type { Counting } from './memory/broker-settings.js';
 
 export interface RmqTestKitOptions {
   /** A real RabbitMQ to run on, in place of the URL that the app has. Default: a broker in memory. */

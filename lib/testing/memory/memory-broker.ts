@@ -2,32 +2,35 @@ import type { Channel, ConnectOptions, Connection, Driver } from '../../broker/d
 import { MAX_HEADER_BYTES } from '../../wire/sendable.js';
 import { waitOn } from '../clock.js';
 import type { Clock } from '../clock.js';
+import type { BrokerSettings, Counting } from './broker-settings.js';
 import { closedError, MemoryChannel } from './memory-channel.js';
-import type { Counting } from './memory-queue.js';
 import { VirtualHost } from './virtual-host.js';
 
 /** As much of RabbitMQ as the library uses, in this process. Every URL leads to its one virtual host. */
 export class MemoryBroker implements Driver {
-  private readonly host: VirtualHost;
+  readonly host: VirtualHost;
 
-  constructor(clock: Clock, counting: Counting = '4.2') {
-    this.host = new VirtualHost(clock, counting);
+  constructor(clock: Clock, counting: Counting = '4.2', settings: BrokerSettings = {}) {
+    this.host = new VirtualHost(clock, counting, settings);
   }
 
   connect(_url: string, options: ConnectOptions): Promise<Connection> {
     const channels = new Set<Channel>();
+    const native = {};
     let closing: Promise<void> | undefined;
     const close = async (): Promise<void> => {
-      await Promise.all([...channels].map((channel) => channel.close()));
+      const ends = [...channels].map((channel) => channel.close());
+      this.host.deleteQueuesOf(native);
+      await Promise.all(ends);
       options.onClose(undefined);
     };
     return Promise.resolve({
-      native: {},
+      native,
       maxHeaderBytes: MAX_HEADER_BYTES,
       close: () => (closing ??= close()),
       openChannel: (channelOptions = {}) => {
         if (closing) return Promise.reject(closedError());
-        const channel: Channel = new MemoryChannel(this.host, {
+        const channel: Channel = new MemoryChannel(this.host, native, {
           ...channelOptions,
           onClose: (refusal) => {
             channels.delete(channel);

@@ -16,6 +16,7 @@ interface Delivery {
   readonly queue: MemoryQueue;
   readonly entry: Entry;
   readonly consumer: Consumer | undefined;
+  cancelTimeout?: () => void;
 }
 
 /** Acts on the broker at once. What the broker sends back arrives in order, in later turns of the event loop. */
@@ -27,12 +28,15 @@ export class MemoryChannel implements Channel {
   private ending: Promise<void> | undefined;
   private readonly unsettled = new Unsettled<Delivery>();
   private readonly cancellers = new Map<string, () => MemoryQueue | undefined>();
+  /** Deliveries that a time-out has taken back. A late verdict for one is ignored. */
+  private readonly timedOut = new Set<Delivery>();
   private window = Infinity;
   private lastTag = 0;
   private replyAddress: string | undefined;
 
   constructor(
     private readonly host: VirtualHost,
+    private readonly connection: object,
     private readonly options: ChannelOptions,
   ) {}
 
@@ -41,33 +45,39 @@ export class MemoryChannel implements Channel {
   }
 
   checkExchange(name: string): Promise<unknown> {
-    return this.request(() => ({ type: this.host.exchange(name).type }));
+    return this.request(() => {
+      this.host.assertVisible('exchange', name);
+      return { type: this.host.exchange(name).type };
+    });
   }
 
   declareQueue(queue: QueueDeclaration): Promise<QueueCounts> {
-    return this.request(() => this.host.declareQueue(queue).counts);
+    return this.request(() => this.host.declareQueue(queue, this.connection).counts);
   }
 
   checkQueue(name: string): Promise<QueueCounts> {
-    return this.request(() => this.host.queue(name).counts);
+    return this.request(() => {
+      this.host.assertVisible('queue', name);
+      return this.queue(name).counts;
+    });
   }
 
   deleteQueue(name: string): Promise<unknown> {
-    return this.request(() => this.host.deleteQueue(name));
+    return this.request(() => this.host.queues.has(name) && this.host.deleteQueue(this.queue(name).name));
   }
 
   bind(binding: Binding): Promise<unknown> {
-    return this.request(() => this.host.bind(binding));
+    return this.request(() => this.host.bind(binding, this.connection));
   }
 
   prefetch(count: number): Promise<unknown> {
     return this.request(() => (this.window = count || Infinity));
   }
 
-  consume(name: string, onMessage: (message: Message) => void, options?: { noAck: boolean }): Promise<string> {
+  consume(name: string, onMessage: (message: Message | null) => void, options?: { noAck: boolean }): Promise<string> {
     return this.request(() => {
       const tag = randomUUID();
-      const send = (message: Message): void => this.send(() => onMessage(message));
+      const send = (message: Message | null): void => this.send(() => onMessage(message));
       const cancel = name === DIRECT_REPLY_TO ? this.listenForReplies(send) : this.listen(name, send, options?.noAck);
       this.cancellers.set(tag, cancel);
       return tag;
@@ -83,8 +93,9 @@ export class MemoryChannel implements Channel {
 
   get(name: string): Promise<Message | undefined> {
     return this.request(() => {
-      const queue = this.host.queue(name);
+      const queue = this.queue(name);
       const entry = queue.take();
+      queue.renewLease();
       queue.dispatch();
       return entry && this.handOut({ queue, entry, consumer: undefined });
     });
@@ -113,8 +124,9 @@ export class MemoryChannel implements Channel {
       if (isCall && !this.replyAddress) throw refusal('PRECONDITION_FAILED', 'fast reply consumer does not exist');
       const message = storedFrom(isCall ? { ...outgoing, replyTo: this.replyAddress } : outgoing);
       const keys = [routingKey, headers?.CC ?? [], headers?.BCC ?? []].flat() as string[];
-      if (!this.host.route(message, keys) && mandatory) this.send(() => this.options.onReturn?.(messageFrom(message)));
-      if (this.options.confirm) this.send(() => onConfirm(true));
+      const result = this.host.publish(message, keys);
+      if (result === 'unroutable' && mandatory) this.send(() => this.options.onReturn?.(messageFrom(message)));
+      if (this.options.confirm) this.send(() => onConfirm(result !== 'refused'));
     });
     return true;
   }
@@ -123,19 +135,29 @@ export class MemoryChannel implements Channel {
     return this.end(undefined);
   }
 
-  private listen(name: string, send: (message: Message) => void, noAck = false): () => MemoryQueue {
-    const queue = this.host.queue(name);
+  private queue(name: string): MemoryQueue {
+    return this.host.queue(name, this.connection);
+  }
+
+  private listen(name: string, send: (message: Message | null) => void, noAck = false): () => MemoryQueue {
+    const queue = this.queue(name);
+    let isCancelled = false;
     const consumer: Consumer = {
       credit: noAck ? Infinity : this.window,
       deliver: (entry) => {
         consumer.credit--;
         send(this.handOut({ queue, entry, consumer }));
-        if (noAck) this.unsettled.settle(this.lastTag, false);
+        if (noAck) this.unsettled.settle(this.lastTag, false)[0]?.cancelTimeout?.();
+      },
+      onCancel: () => {
+        if (!isCancelled) send(null);
+        isCancelled = true;
       },
     };
     queue.addConsumer(consumer);
     queue.dispatch();
     return () => {
+      isCancelled = true;
       queue.removeConsumer(consumer);
       return queue;
     };
@@ -153,7 +175,24 @@ export class MemoryChannel implements Channel {
   private handOut(delivery: Delivery): Message {
     const { queue, entry } = delivery;
     this.unsettled.add(++this.lastTag, delivery);
+    const { clock, settings, counting } = this.host;
+    if (settings.consumerTimeoutMs && (queue.isQuorum || counting === '4.2')) {
+      delivery.cancelTimeout = clock.after(settings.consumerTimeoutMs, () => this.timeOut(delivery));
+    }
     return messageFrom(entry.message, this.lastTag, entry.handBacks > 0, queue.countHeaders(entry));
+  }
+
+  /** Up to 4.2 it closes the channel. 4.3 cancels the consumer and takes the message back. */
+  private timeOut(delivery: Delivery): void {
+    const { queue, consumer } = delivery;
+    if (this.host.counting === '4.2') {
+      const limit = `Timeout value used: ${this.host.settings.consumerTimeoutMs} ms`;
+      return void this.end(refusal('PRECONDITION_FAILED', `delivery acknowledgement on channel 1 timed out. ${limit}`));
+    }
+    if (consumer) queue.removeConsumer(consumer);
+    consumer?.onCancel();
+    this.release([delivery], (from, entries) => from.handBack(entries, 'timeout'));
+    this.timedOut.add(delivery);
   }
 
   private settle(tag: number, multiple: boolean, verdict: (queue: MemoryQueue, entries: Entry[]) => void): void {
@@ -166,7 +205,10 @@ export class MemoryChannel implements Channel {
 
   private release(deliveries: readonly Delivery[], verdict: (queue: MemoryQueue, entries: Entry[]) => void): void {
     const byQueue = new Map(deliveries.map(({ queue }) => [queue, [] as Entry[]]));
-    for (const { queue, entry, consumer } of deliveries) {
+    for (const delivery of deliveries) {
+      if (this.timedOut.delete(delivery)) continue;
+      const { queue, entry, consumer } = delivery;
+      delivery.cancelTimeout?.();
       byQueue.get(queue)?.push(entry);
       if (consumer) consumer.credit++;
     }

@@ -4,11 +4,10 @@ import { SINGLE_ACTIVE_CONSUMER } from '../../wire/format.js';
 import type { Arguments } from '../../wire/format.js';
 import type { Headers } from '../../wire/message.js';
 import type { Clock } from '../clock.js';
+import type { BrokerSettings, Counting } from './broker-settings.js';
+import { DeadLetterWorker } from './dead-letter-worker.js';
 import { deadLetterFrom } from './stored-message.js';
 import type { DeathReason, StoredMessage } from './stored-message.js';
-
-/** Up to 4.2, a quorum queue counts every hand-back as a failed delivery. From 4.3, a nack is not one. */
-export type Counting = '4.2' | '4.3';
 
 const DEFAULT_DELIVERY_LIMIT = 20;
 
@@ -25,65 +24,99 @@ export interface Consumer {
   /** How many more messages it may hold. */
   credit: number;
   deliver(entry: Entry): void;
+  /** The broker has ended it. */
+  onCancel(): void;
 }
 
 export interface QueueHost {
   readonly clock: Clock;
   readonly counting: Counting;
-  route(message: StoredMessage): boolean;
+  readonly settings: BrokerSettings;
+  targetsOf(message: StoredMessage): MemoryQueue[];
+  deleteQueue(name: string): void;
 }
 
 export class MemoryQueue {
   private readonly fresh = new Fifo<Entry>();
   /** These go first, oldest first, and are kept in reverse. */
   private readonly handedBack: Entry[] = [];
+  private readonly deadLetters: DeadLetterWorker;
   private consumers: Consumer[] = [];
+  private readyBytes = 0;
   private positions = 0;
   private turn = 0;
+  private isDeleted = false;
   private expiry: { readonly at: number; cancel(): void } | undefined;
+  private cancelLease: (() => void) | undefined;
 
+  /** `owner` is the connection of an exclusive queue. */
   constructor(
     readonly name: string,
     readonly args: Arguments,
     private readonly host: QueueHost,
-  ) {}
+    readonly owner?: object,
+  ) {
+    this.deadLetters = new DeadLetterWorker(host.clock, (message) => this.forward(message));
+  }
 
   get counts(): QueueCounts {
-    return { messageCount: this.fresh.length + this.handedBack.length, consumerCount: this.consumers.length };
+    return { messageCount: this.ready, consumerCount: this.consumers.length };
+  }
+
+  /** What is ready, then the dead letters that it has yet to get rid of. */
+  get messages(): StoredMessage[] {
+    const ready = [...this.handedBack.toReversed(), ...this.fresh.toArray()];
+    return [...ready.map(({ message }) => message), ...this.deadLetters.messages];
+  }
+
+  get isQuorum(): boolean {
+    return this.args['x-queue-type'] === 'quorum';
+  }
+
+  /** A quorum queue refuses only once it is past its limit. */
+  refuses({ content }: StoredMessage): boolean {
+    if (this.dropsHead) return false;
+    return this.isQuorum ? this.isOverLimit(0, 0) : this.isOverLimit(1, content.length);
   }
 
   enqueue(message: StoredMessage): void {
-    const ttl = Math.min(
-      Number(this.args['x-message-ttl'] ?? Infinity),
-      Number(message.properties.expiration ?? Infinity),
-    );
+    const ttl = Math.min(this.limit('x-message-ttl'), Number(message.properties.expiration ?? Infinity));
     const expiresAt = this.host.clock.now + ttl;
     this.fresh.push({ message, position: this.positions++, expiresAt, handBacks: 0, failures: 0 });
+    this.readyBytes += message.content.length;
     this.dispatch();
   }
 
   /** Removes the head. */
   take(): Entry | undefined {
-    return this.handedBack.pop() ?? this.fresh.shift();
+    const entry = this.handedBack.pop() ?? this.fresh.shift();
+    this.readyBytes -= entry?.message.content.length ?? 0;
+    return entry;
   }
 
-  /** `cause` is a nack, or the end of the channel that held them. Call `dispatch` afterwards. */
-  handBack(entries: readonly Entry[], cause: 'nack' | 'close'): void {
-    const limit = Number(this.args['x-delivery-limit'] ?? DEFAULT_DELIVERY_LIMIT);
+  /** `'close'` is the end of the channel that held them. Call `dispatch` afterwards. */
+  handBack(entries: readonly Entry[], cause: 'nack' | 'timeout' | 'close'): void {
+    const limit = this.deliveryLimit;
     for (const entry of entries) {
       entry.handBacks++;
       if (cause === 'close' || this.host.counting === '4.2') entry.failures++;
-      if (this.isQuorum && limit >= 0 && entry.failures > limit) this.deadLetter(entry, 'delivery_limit');
-      else this.handedBack.push(entry);
+      if (entry.failures > limit) {
+        this.deadLetter(entry, 'delivery_limit');
+      } else {
+        this.handedBack.push(entry);
+        this.readyBytes += entry.message.content.length;
+      }
     }
     this.handedBack.sort((a, b) => b.position - a.position);
   }
 
   deadLetter({ message }: Entry, reason: DeathReason): void {
     const { 'x-dead-letter-exchange': exchange, 'x-dead-letter-routing-key': key } = this.args;
-    if (typeof exchange !== 'string') return;
+    if (typeof exchange !== 'string' || this.isDeleted) return;
     const routingKey = typeof key === 'string' ? key : message.routingKey;
-    this.host.route(deadLetterFrom(message, this.name, reason, { exchange, routingKey }));
+    const dead = deadLetterFrom(message, this.name, reason, { exchange, routingKey });
+    if (this.args['x-dead-letter-strategy'] === 'at-least-once' && !this.dropsHead) return this.deadLetters.add(dead);
+    for (const target of this.host.targetsOf(dead)) if (!target.refuses(dead)) target.enqueue(dead);
   }
 
   /** What the queue adds to a delivery. */
@@ -97,31 +130,80 @@ export class MemoryQueue {
 
   addConsumer(consumer: Consumer): void {
     this.consumers.push(consumer);
+    this.renewLease();
   }
 
   removeConsumer(consumer: Consumer): void {
     this.consumers = this.consumers.filter((other) => other !== consumer);
+    this.renewLease();
+  }
+
+  /** Starts `x-expires` afresh. It runs only while there is no consumer. */
+  renewLease(): void {
+    const ms = this.limit('x-expires');
+    this.cancelLease?.();
+    const runs = ms < Infinity && !this.consumers.length && !this.isDeleted;
+    this.cancelLease = runs ? this.host.clock.after(ms, () => this.host.deleteQueue(this.name)) : undefined;
+  }
+
+  delete(): void {
+    this.isDeleted = true;
+    for (const consumer of this.consumers.splice(0)) consumer.onCancel();
+    this.renewLease();
+    this.watchExpiry(Infinity);
   }
 
   /** Delivers what it can. Only the head expires, as in RabbitMQ. */
   dispatch(): void {
+    if (this.isDeleted) return;
     for (let head = this.head; head; head = this.head) {
       const { now } = this.host.clock;
       const consumer = head.expiresAt >= now ? this.nextConsumer() : undefined;
-      if (!consumer && head.expiresAt > now) break;
+      const hasExpired = head.expiresAt <= now;
+      if (!consumer && !hasExpired && !(this.dropsHead && this.isOverLimit(0, 0))) break;
       this.take();
       if (consumer) consumer.deliver(head);
-      else this.deadLetter(head, 'expired');
+      else this.deadLetter(head, hasExpired ? 'expired' : 'maxlen');
     }
     this.watchExpiry(this.head?.expiresAt ?? Infinity);
   }
 
-  private get isQuorum(): boolean {
-    return this.args['x-queue-type'] === 'quorum';
+  private get ready(): number {
+    return this.fresh.length + this.handedBack.length;
   }
 
   private get head(): Entry | undefined {
     return this.handedBack.at(-1) ?? this.fresh.first;
+  }
+
+  private get dropsHead(): boolean {
+    return (this.args['x-overflow'] ?? 'drop-head') === 'drop-head';
+  }
+
+  private get deliveryLimit(): number {
+    if (!this.isQuorum) return Infinity;
+    const given = [this.args['x-delivery-limit'], this.host.settings.deliveryLimitPolicy];
+    const limits = given.filter((limit) => limit !== undefined).map(Number);
+    return limits.length ? Math.min(...limits.filter((limit) => limit >= 0)) : DEFAULT_DELIVERY_LIMIT;
+  }
+
+  private limit(argument: string): number {
+    return Number(this.args[argument] ?? Infinity);
+  }
+
+  private isOverLimit(moreMessages: number, moreBytes: number): boolean {
+    return (
+      this.ready + moreMessages > this.limit('x-max-length') ||
+      this.readyBytes + moreBytes > this.limit('x-max-length-bytes')
+    );
+  }
+
+  private forward(dead: StoredMessage): boolean {
+    if (this.isDeleted) return true;
+    const targets = this.host.targetsOf(dead);
+    if (!targets.length || targets.some((target) => target.refuses(dead))) return false;
+    for (const target of targets) target.enqueue(dead);
+    return true;
   }
 
   private nextConsumer(): Consumer | undefined {

@@ -3,7 +3,7 @@ import { deathsIn } from '../../wire/history.js';
 import type { Origin } from '../../wire/history.js';
 import type { Headers, Message, Outgoing, Properties } from '../../wire/message.js';
 
-export type DeathReason = 'rejected' | 'expired' | 'delivery_limit';
+export type DeathReason = 'rejected' | 'expired' | 'delivery_limit' | 'maxlen';
 
 /** A message inside the broker. Queues share it, so it never changes. */
 export interface StoredMessage extends Origin {

@@ -6,8 +6,9 @@ import type { Binding, QueueDeclaration } from '../../topology/layout.js';
 import { matchesHeaders, matchesTopic } from '../../topology/matching.js';
 import type { Clock } from '../clock.js';
 import { BUILT_IN_EXCHANGES } from '../reserved-names.js';
+import type { BrokerSettings, Counting } from './broker-settings.js';
 import { MemoryQueue } from './memory-queue.js';
-import type { Counting, QueueHost } from './memory-queue.js';
+import type { QueueHost } from './memory-queue.js';
 import type { StoredMessage } from './stored-message.js';
 
 interface Exchange {
@@ -31,7 +32,7 @@ const COMPARED_ARGUMENTS = [
   'x-delivery-limit',
 ];
 
-const REPLY_CODES = { ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED };
+const REPLY_CODES = { ACCESS_REFUSED, NOT_FOUND, RESOURCE_LOCKED: 405, PRECONDITION_FAILED };
 
 export function refusal(kind: keyof typeof REPLY_CODES, text: string): Error {
   return Object.assign(new Error(`${kind} - ${text}`), { code: REPLY_CODES[kind] });
@@ -41,13 +42,14 @@ export function refusal(kind: keyof typeof REPLY_CODES, text: string): Error {
 export class VirtualHost implements QueueHost {
   /** The consumers of direct reply-to, by the address that their requests carry. */
   readonly replyListeners = new Map<string, (reply: StoredMessage) => void>();
+  readonly queues = new Map<string, MemoryQueue>();
 
   private readonly exchanges = new Map<string, Exchange>();
-  private readonly queues = new Map<string, MemoryQueue>();
 
   constructor(
     readonly clock: Clock,
     readonly counting: Counting,
+    readonly settings: BrokerSettings,
   ) {
     for (const { name, type } of BUILT_IN_EXCHANGES) this.exchanges.set(name, { type, bindings: new Map() });
   }
@@ -66,40 +68,67 @@ export class VirtualHost implements QueueHost {
     return exchange;
   }
 
-  declareQueue({ name, arguments: given }: QueueDeclaration): MemoryQueue {
+  /** For a passive declare. */
+  assertVisible(kind: 'queue' | 'exchange', name: string): void {
+    if (this.counting === '4.3' && this.settings.forbidden?.test(name)) {
+      throw refusal('ACCESS_REFUSED', `configure access to ${kind} '${name}' refused`);
+    }
+  }
+
+  declareQueue({ name, arguments: given, exclusive }: QueueDeclaration, connection: object): MemoryQueue {
     assertUnreserved('queue', name);
-    const args: Arguments = { 'x-queue-type': 'classic', ...given };
-    const queue = this.queues.get(name) ?? new MemoryQueue(name, args, this);
+    const owner = exclusive ? connection : undefined;
+    const args: Arguments = { 'x-queue-type': (!owner && this.settings.defaultQueueType) || 'classic', ...given };
+    const queue = this.queues.get(name) ?? new MemoryQueue(name, args, this, owner);
+    if (queue.owner !== owner) throw locked(name);
     const differing = COMPARED_ARGUMENTS.find((argument) => args[argument] !== queue.args[argument]);
     if (differing) throw inequivalent(differing, `queue '${name}'`, args[differing], queue.args[differing]);
     this.queues.set(name, queue);
+    queue.renewLease();
     return queue;
   }
 
-  queue(name: string): MemoryQueue {
+  queue(name: string, connection: object): MemoryQueue {
     const queue = this.queues.get(name);
     if (!queue) throw refusal('NOT_FOUND', `no queue '${name}'`);
+    if (queue.owner && queue.owner !== connection) throw locked(name);
     return queue;
   }
 
   deleteQueue(name: string): void {
+    this.queues.get(name)?.delete();
     this.queues.delete(name);
+    for (const { bindings } of this.exchanges.values()) {
+      for (const [key, { destination, destinationType }] of bindings) {
+        if (destinationType === 'queue' && destination === name) bindings.delete(key);
+      }
+    }
   }
 
-  bind(binding: Binding): void {
+  deleteQueuesOf(connection: object): void {
+    for (const { name, owner } of this.queues.values()) if (owner === connection) this.deleteQueue(name);
+  }
+
+  bind(binding: Binding, connection: object): void {
     const { source, destination, destinationType, routingKey, arguments: args = {} } = binding;
-    this[destinationType](destination);
+    this[destinationType](destination, connection);
     this.exchange(source).bindings.set(JSON.stringify([destination, destinationType, routingKey, args]), binding);
   }
 
-  /** Returns whether any queue took it. `keys` adds the `CC` and `BCC` of a publish. */
-  route(message: StoredMessage, keys: readonly string[] = [message.routingKey]): boolean {
-    const names = message.exchange === '' ? new Set(keys) : this.boundQueues(message, keys);
-    const queues = [...names].flatMap((name) => this.queues.get(name) ?? []);
-    for (const queue of queues) queue.enqueue(message);
+  /** `keys` are the routing key, `CC` and `BCC`. One full queue refuses it, though the others take it. */
+  publish(message: StoredMessage, keys: readonly string[]): 'accepted' | 'refused' | 'unroutable' {
+    const queues = this.targetsOf(message, keys);
+    const taking = queues.filter((queue) => !queue.refuses(message));
+    for (const queue of taking) queue.enqueue(message);
     const listener = message.exchange === '' ? this.replyListeners.get(message.routingKey) : undefined;
     listener?.(message);
-    return queues.length > 0 || !!listener;
+    if (taking.length < queues.length) return 'refused';
+    return queues.length || listener ? 'accepted' : 'unroutable';
+  }
+
+  targetsOf(message: StoredMessage, keys: readonly string[] = [message.routingKey]): MemoryQueue[] {
+    const names = message.exchange === '' ? new Set(keys) : this.boundQueues(message, keys);
+    return [...names].flatMap((name) => this.queues.get(name) ?? []);
   }
 
   private boundQueues({ exchange, properties }: StoredMessage, keys: readonly string[]): Set<string> {
@@ -122,6 +151,10 @@ export class VirtualHost implements QueueHost {
 
 function assertUnreserved(kind: string, name: string): void {
   if (name.startsWith('amq.')) throw refusal('ACCESS_REFUSED', `${kind} name '${name}' has the reserved prefix 'amq.'`);
+}
+
+function locked(queue: string): Error {
+  return refusal('RESOURCE_LOCKED', `cannot obtain exclusive access to locked queue '${queue}'`);
 }
 
 function inequivalent(argument: string, subject: string, received: unknown, current: unknown): Error {

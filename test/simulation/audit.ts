@@ -1,0 +1,105 @@
+// The checks that are made when a schedule has ended.
+import type { VirtualHost } from '../../lib/testing/memory/virtual-host.js';
+import type { Account, Ledger } from './ledger.js';
+import { isKiller } from './schedule.js';
+import type { Schedule } from './schedule.js';
+
+export const REPLY_QUEUE = 'replies';
+const MAX_CRASHES = 6;
+/** So many kills from outside, each while it ran alone, can convict a healthy message. */
+const CONVICTING_KILLS = 2;
+
+/** Where the broker has each message. */
+export class Whereabouts {
+  readonly dead = new Map<string, string>();
+  readonly answered = new Set<string>();
+  readonly answeredWithError = new Set<string>();
+  readonly pending = new Map<string, string>();
+
+  constructor(host: VirtualHost, ledger: Ledger) {
+    for (const { name, messages } of host.queues.values()) {
+      for (const { messageId = '', correlationId = '', type, headers = {} } of messages.map((m) => m.properties)) {
+        if (name === REPLY_QUEUE) (type === 'error' ? this.answeredWithError : this.answered).add(correlationId);
+        else if (type || !ledger.accounts.has(messageId) || name.endsWith('.notes')) continue;
+        else if (!name.endsWith('.dead')) this.pending.set(messageId, name);
+        else this.dead.set(messageId, String(headers['x-warren-error'] ?? headers['x-last-death-reason']));
+      }
+    }
+    for (const delivery of ledger.unsettled) {
+      const account = ledger.accountOf(delivery);
+      if (account) this.pending.set(account.plan.id, `${delivery.actor.name}, from ${delivery.queue}`);
+    }
+  }
+}
+
+/** Under a brake, a message that fails transiently is retried for as long as nothing succeeds. */
+export function mayStay({ plan }: Account): boolean {
+  return !!plan.queue.options.brake && ['fails-always', 'hangs', 'blocks', 'overstays'].includes(plan.behaviour);
+}
+
+export function audit(schedule: Schedule, ledger: Ledger, where: Whereabouts): void {
+  for (const account of ledger.accounts.values()) {
+    checkEnding(account, ledger, where);
+    checkBounds(account, ledger, schedule);
+  }
+  for (const queue of schedule.queues.filter(({ options }) => options.orderBy)) {
+    const accounts = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue);
+    for (const [at, earlier] of accounts.entries()) {
+      const later = accounts.slice(at + 1).filter(({ plan }) => plan.key === earlier.plan.key);
+      checkOrder(earlier, later, ledger);
+    }
+  }
+}
+
+function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void {
+  const { id, behaviour, queue } = account.plan;
+  const isGivenUp = where.dead.has(id) || where.answeredWithError.has(id);
+  const facts = `${id} (${behaviour}; ${account.runs.length} runs, ${account.failures} failed)`;
+  if (where.pending.has(id)) {
+    if (!mayStay(account)) ledger.violate('unfinished', `${facts} is still in ${where.pending.get(id)}`);
+  } else if (!isGivenUp && !account.successes.length) {
+    ledger.violate('lost', `${facts} is nowhere`);
+  } else if (!isGivenUp && queue.options.rpc && !where.answered.has(id)) {
+    ledger.violate('lost', `${facts} has no reply`);
+  }
+  if (isGivenUp && !deservesGivingUp(account)) {
+    ledger.violate('dead-lettered', `${facts} was given up: ${where.dead.get(id) ?? 'its caller got an error'}`);
+  }
+}
+
+function deservesGivingUp({ plan, failures, kills, killedAlone, lost }: Account): boolean {
+  if (kills > 0 || killedAlone >= CONVICTING_KILLS) return true;
+  // The redelivery after a lost channel looks like the one after a nack, so it can count as an attempt.
+  return failures > 0 && (plan.behaviour === 'fails-permanently' || failures + lost > plan.queue.options.maxRetries);
+}
+
+function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): void {
+  const { plan, runs, kills, disturbances, closed } = account;
+  const { maxRetries, batch, brake } = plan.queue.options;
+  // A fault between a copy and its ack leaves two of a message, each with its own allowance.
+  const twins = plan.copies + disturbances;
+  if (kills > MAX_CRASHES * twins) ledger.violate('crashes', `${plan.id} (${plan.behaviour}) killed ${kills} times`);
+
+  const losesItsChannel = isKiller(plan) || plan.behaviour === 'blocks' || plan.behaviour === 'overstays';
+  const attempts = maxRetries + 1 + (losesItsChannel ? MAX_CRASHES : 0);
+  // A failed batch is taken apart, and its members run again.
+  const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
+  const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
+  if (counted.length > allowed) {
+    ledger.violate('runs', `${plan.id} (${plan.behaviour}) ran ${counted.length} times; ${allowed} are allowed`);
+  }
+
+  const successes = account.successes.filter(({ isLate }) => !isLate).length;
+  if (profile === 'graceful' && successes > 1) ledger.violate('repeated', `${plan.id} succeeded ${successes} times`);
+}
+
+/** No message starts before each earlier one with its key has succeeded, or has had its last run. */
+function checkOrder(earlier: Account, later: Account[], ledger: Ledger): void {
+  const { plan, runs, successes, failures, disturbances, closed } = earlier;
+  // Where the verdict on a failure was lost, or there is a twin, it runs again after its successors.
+  const mayComeBack = failures > 0 && (disturbances > 0 || closed > 0 || plan.copies > 1);
+  const last = mayComeBack ? runs.find(({ outcome }) => outcome === 'failed') : (successes[0] ?? runs.at(-1));
+  const doneStep = Math.min(last?.endStep ?? last?.startStep ?? 0, ...successes.map(({ endStep }) => endStep!));
+  const overtaker = later.find((account) => account.runs.length && account.runs[0]!.startStep < doneStep);
+  if (overtaker) ledger.violate('order', `${overtaker.plan.id} started before ${plan.id} was done`);
+}

@@ -1,0 +1,123 @@
+import type { Outgoing } from '../../lib/wire/message.js';
+import type { Actor, EventLoop } from './event-loop.js';
+import type { BrokerObserver, Delivery, Verdict } from './network.js';
+import type { MessagePlan, Schedule } from './schedule.js';
+import type { Trace } from './trace.js';
+
+export type Check =
+  | 'lost'
+  | 'order'
+  | 'dead-lettered'
+  | 'runs'
+  | 'crashes'
+  | 'suspect'
+  | 'stall'
+  | 'repeated'
+  | 'unfinished'
+  | 'pause'
+  | 'stop'
+  | 'error';
+
+export interface Violation {
+  readonly check: Check;
+  readonly text: string;
+}
+
+/** One message's part in one call of a handler. */
+export interface Run {
+  readonly account: Account;
+  readonly actor: Actor;
+  /** Steps rise with each start and end, also within one instant. */
+  readonly startStep: number;
+  readonly startedAt: number;
+  endStep?: number;
+  /** `'spoilt'`: another member failed its batch. */
+  outcome?: 'succeeded' | 'failed' | 'spoilt';
+  /** It ended after its process had reached the deadline of a shutdown. */
+  isLate?: boolean;
+}
+
+/** All that happened to one message. */
+export class Account {
+  readonly runs: Run[] = [];
+  /** Runs that failed by its own doing, or that it made impossible to finish. */
+  failures = 0;
+  kills = 0;
+  /** Kills from outside that struck while it ran alone. */
+  killedAlone = 0;
+  /** Deliveries that went back by an orderly close of their channel. */
+  closed = 0;
+  /** Deliveries that went back in any other way without a verdict. */
+  lost = 0;
+  /** Cuts, crashes and other culprits' doings that struck a process which had it. */
+  disturbances = 0;
+
+  constructor(readonly plan: MessagePlan) {}
+
+  get successes(): Run[] {
+    return this.runs.filter(({ outcome }) => outcome === 'succeeded');
+  }
+}
+
+/** Kept by the handlers and at the broker, apart from anything that the library reports. */
+export class Ledger implements BrokerObserver {
+  readonly accounts: Map<string, Account>;
+  readonly unsettled = new Set<Delivery>();
+  readonly violations: Violation[] = [];
+
+  private steps = 0;
+
+  constructor(
+    private readonly schedule: Schedule,
+    private readonly loop: EventLoop,
+    private readonly trace: Trace | undefined,
+  ) {
+    this.accounts = new Map(schedule.messages.map((plan) => [plan.id, new Account(plan)]));
+  }
+
+  violate(check: Check, text: string): void {
+    this.trace?.write(`VIOLATION ${check}: ${text}`);
+    this.violations.push({ check, text });
+  }
+
+  accountOf({ message }: Delivery): Account | undefined {
+    const { messageId = '', type } = message.properties;
+    return type ? undefined : this.accounts.get(messageId);
+  }
+
+  start(account: Account, actor: Actor): Run {
+    const run = { account, actor, startStep: ++this.steps, startedAt: this.loop.now };
+    account.runs.push(run);
+    return run;
+  }
+
+  end(run: Run, outcome: Run['outcome'], isLate: boolean): void {
+    Object.assign(run, { endStep: ++this.steps, outcome, isLate });
+  }
+
+  /** A fault has struck `actor`. Its `culprit` gets no allowance for it. */
+  disturb(actor: Actor, culprit?: Account): void {
+    const struck = [...this.unsettled].filter((delivery) => delivery.actor === actor).map((d) => this.accountOf(d));
+    for (const account of new Set(struck)) if (account && account !== culprit) account.disturbances++;
+  }
+
+  delivered(delivery: Delivery): void {
+    this.unsettled.add(delivery);
+  }
+
+  settled(delivery: Delivery, how: Verdict | 'closed' | 'lost'): void {
+    this.unsettled.delete(delivery);
+    const account = this.accountOf(delivery);
+    if (account && (how === 'closed' || how === 'lost')) account[how]++;
+  }
+
+  published({ routingKey, messageId, type }: Outgoing): void {
+    if (routingKey.endsWith('.suspect') && (!type || type === 'warren.trials')) {
+      this.suspected(`${type ?? messageId} went to ${routingKey}`);
+    }
+  }
+
+  suspected(sign: string): void {
+    if (this.schedule.profile === 'graceful') this.violate('suspect', `with stops and pauses alone, ${sign}`);
+  }
+}

@@ -1,0 +1,64 @@
+// node test/simulation/run.js [--schedules 500] [--from 1] [--seed N [--trace]] [--lib <a CommonJS build>]
+import { join, resolve } from 'node:path';
+import { parseArgs } from 'node:util';
+import { installEnvironment } from './environment.js';
+import type { Violation } from './ledger.js';
+import { loadLibrary } from './library.js';
+import { describeSchedule } from './schedule.js';
+import { Simulation } from './simulation.js';
+
+const SEEDS_SHOWN = 5;
+
+const { values } = parseArgs({
+  options: {
+    schedules: { type: 'string', default: '500' },
+    from: { type: 'string', default: '1' },
+    seed: { type: 'string' },
+    trace: { type: 'boolean', default: false },
+    /** How many failing seeds to list for each check. */
+    show: { type: 'string', default: String(SEEDS_SHOWN) },
+    lib: { type: 'string', default: join(__dirname, '../../lib') },
+  },
+});
+
+async function main(): Promise<void> {
+  const first = Number(values.seed ?? values.from);
+  const count = values.seed ? 1 : Number(values.schedules);
+  if (!Number.isInteger(first) || !Number.isInteger(count) || count < 1) throw new Error('Give whole numbers');
+  installEnvironment();
+  const library = loadLibrary(resolve(values.lib));
+  // Stacks cost much of the time, and only a single seed shows them.
+  if (!values.seed) Error.stackTraceLimit = 0;
+
+  let simulation!: Simulation;
+  process.on('uncaughtException', (error) => {
+    if (simulation.loop.current.isAlive) simulation.ledger.violate('error', String(error?.stack ?? error));
+  });
+  const failures = new Map<Violation['check'], string[]>();
+  let failed = 0;
+  for (let seed = first; seed < first + count; seed++) {
+    simulation = new Simulation(library, seed, values.trace);
+    await simulation.run();
+    const { schedule, trace, ledger } = simulation;
+    if (values.seed) {
+      const violations = ledger.violations.map(({ check, text }) => `${check}: ${text}`);
+      console.log([...describeSchedule(schedule), '', ...(trace?.lines ?? []), ...violations].join('\n'));
+    }
+    if (ledger.violations.length) failed++;
+    for (const [check, { text }] of new Map(ledger.violations.toReversed().map((each) => [each.check, each]))) {
+      if (!failures.has(check)) failures.set(check, []);
+      failures.get(check)!.push(`  --seed ${seed} (${schedule.profile}): ${text}`);
+    }
+  }
+  for (const [check, lines] of values.seed ? [] : failures) {
+    console.log([`${check}: ${lines.length} schedules`, ...lines.slice(0, Number(values.show))].join('\n'));
+  }
+  const { user, system } = process.cpuUsage();
+  console.log(`${failed} of ${count} schedules failed (${((user + system) / 1e6).toFixed(1)} s of CPU)`);
+  process.exitCode = failed ? 1 : 0;
+}
+
+main().catch((error) => {
+  console.error(error);
+  process.exitCode = 2;
+});

@@ -1,0 +1,204 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Driver } from '../../lib/broker/driver.js';
+import type { Link } from '../../lib/broker/link.js';
+import type { QueueConsumer } from '../../lib/consume/queue-consumer.js';
+import type { DedupeStore } from '../../lib/dedupe/dedupe-store.js';
+import type { Sender } from '../../lib/publish/sender.js';
+import type { Actor } from './event-loop.js';
+import type { Account, Ledger } from './ledger.js';
+import type { Library } from './library.js';
+import { SimulatedConnection } from './network.js';
+import type { Network } from './network.js';
+import { remote } from './remote.js';
+import type { Schedule } from './schedule.js';
+import { Workload } from './workload.js';
+
+/** What a shutdown may take beyond `shutdownTimeoutMs`. */
+const STOP_SLACK_MS = 10_000;
+
+export interface World extends Network {
+  readonly library: Library;
+  readonly schedule: Schedule;
+  readonly ledger: Ledger;
+  readonly dedupeStore: DedupeStore;
+  onExit(replica: Replica): void;
+}
+
+/** One process of the app, from its start to its exit. It is wired as `RmqModule` wires it, without Nest. */
+export class Replica implements Actor {
+  isAlive = true;
+  blockedUntil = 0;
+  hasStarted = false;
+  stopBy = Infinity;
+  /** By queue: how many pauses are in force. */
+  readonly paused = new Map<string, number>();
+  readonly consumers = new Map<string, QueueConsumer>();
+  readonly workload = new Workload(this);
+
+  private readonly connections: SimulatedConnection[] = [];
+  private links!: { consume: Link; publish: Link };
+  private sender!: Sender;
+
+  constructor(
+    readonly name: string,
+    readonly world: World,
+  ) {}
+
+  get isConnected(): boolean {
+    return (
+      !!this.links.consume.connection && this.connections.every(({ isOpen, toClient }) => !isOpen || !toClient.isBroken)
+    );
+  }
+
+  /** Runs `action` as a turn of this process. */
+  do(action: () => unknown, inMs = 0): void {
+    const { loop } = this.world;
+    loop.at(loop.now + inMs, this, action);
+  }
+
+  async start(): Promise<void> {
+    const { library, schedule, trace, ledger } = this.world;
+    trace?.write('PROCESS starts');
+    const options = {
+      url: 'amqp://simulation',
+      codec: this.workload.codec,
+      dedupeStore: remote(this.world.dedupeStore, this, this.world),
+      shutdownTimeoutMs: schedule.shutdownTimeoutMs,
+    };
+    const declared = schedule.queues.map(({ name, options }) => ({ name, options: { ...options, queue: name } }));
+    const { queues, problems } = library.resolveHandlers(declared, options);
+    if (problems.length) throw new Error(problems.join('; '));
+
+    const settings = library.withModuleDefaults(options);
+    const driver = this.driver();
+    const log = (line: unknown): void => trace?.write(`LOG ${String(line)}`);
+    const reporter = new library.Reporter({ log, warn: log, error: log });
+    const [consume, publish] = (['consume', 'publish'] as const).map((use) => new library.Link(driver, settings, use));
+    this.links = { consume: consume!, publish: publish! };
+    this.sender = new library.Sender(publish!, settings);
+    for (const link of Object.values(this.links)) reporter.watch(link);
+    reporter.on('trial' as 'handled', (event) => ledger.suspected(`there was a trial: ${JSON.stringify(event)}`));
+
+    const services = { ...settings, driver, sender: this.sender, reporter, normalizePattern: String };
+    for (const [at, queue] of queues.entries()) {
+      const handlers = queue.handlers.map((handler) => ({
+        settings: handler,
+        checkMember: (payload: unknown) => payload,
+        invoke: (payload: unknown, run: { attempt: number }) =>
+          this.workload.handle(schedule.queues[at]!, payload, run.attempt),
+      }));
+      this.consumers.set(queue.name, new library.QueueConsumer(queue, handlers, consume!, true, services));
+    }
+    try {
+      await this.links.publish.start();
+      await this.links.consume.start();
+      await this.each((consumer) => consumer.prepare(settings.startupTimeoutMs));
+      await this.each((consumer) => consumer.start(settings.startupTimeoutMs));
+      this.hasStarted = true;
+    } catch (error) {
+      if (this.stopBy === Infinity) throw error;
+    }
+  }
+
+  /** As on SIGTERM. Handlers that are still running end with the process. */
+  async stop(): Promise<void> {
+    const { loop, schedule, trace, ledger } = this.world;
+    if (this.stopBy < Infinity) return;
+    trace?.write('FAULT graceful stop');
+    this.stopBy = loop.localNow + schedule.shutdownTimeoutMs;
+    this.do(() => {
+      // Others may have blocked the event loop in the meantime.
+      if (!this.blockedUntil) ledger.violate('stop', `${this.name} did not stop in time`);
+      this.exit();
+    }, schedule.shutdownTimeoutMs + STOP_SLACK_MS);
+    await this.each((consumer) => consumer.stop(schedule.shutdownTimeoutMs));
+    await this.links.consume.close();
+    await this.sender.close();
+    await this.links.publish.close();
+    trace?.write('PROCESS exits');
+    this.exit();
+  }
+
+  pause(only: string | undefined, ms: number): void {
+    if (!this.hasStarted || this.stopBy < Infinity) return;
+    this.world.trace?.write(`FAULT pause ${only ?? 'all'} for ${ms} ms`);
+    for (const [queue, consumer] of this.consumers) {
+      if (only !== undefined && queue !== only) continue;
+      this.paused.set(queue, (this.paused.get(queue) ?? 0) + 1);
+      void consumer.pause();
+      this.do(() => this.resume(queue), ms);
+    }
+  }
+
+  cut(purpose: string, [brokerMs, clientMs]: [number, number], culprit?: Account): void {
+    const { loop, ledger, trace } = this.world;
+    trace?.write(
+      `FAULT cut ${purpose} of ${this.name}; the broker notices in ${brokerMs} ms, the client in ${clientMs}`,
+    );
+    ledger.disturb(this, culprit);
+    // The broker goes on delivering until it notices.
+    if (brokerMs > 1) loop.after(brokerMs, () => ledger.disturb(this, culprit));
+    for (const connection of this.connections) {
+      if (connection.isOpen && [connection.purpose, 'both'].includes(purpose)) connection.cut(brokerMs, clientMs);
+    }
+  }
+
+  block(ms: number, heartbeatLimitMs: number, culprit: Account): void {
+    const { loop, trace } = this.world;
+    trace?.write(`FAULT ${culprit.plan.id} blocks the event loop for ${ms} ms`);
+    this.blockedUntil = loop.localNow + ms;
+    loop.after(heartbeatLimitMs, () => this.cut('both', [0, 0], culprit));
+  }
+
+  /** Without a `culprit`, it is a kill from outside. */
+  crash(culprit?: Account): void {
+    if (!this.isAlive) return;
+    const { ledger, trace } = this.world;
+    trace?.write(`FAULT ${this.name} is killed ${culprit ? `by ${culprit.plan.id}` : 'from outside'}`);
+    ledger.disturb(this, culprit);
+    if (culprit) culprit.kills++;
+    else for (const account of this.aloneNow()) account.killedAlone++;
+    this.exit();
+  }
+
+  /** The one message that has started here and whose verdict has yet to reach the broker, if there is just one. */
+  private aloneNow(): Account[] {
+    const { ledger } = this.world;
+    const held = [...ledger.unsettled].filter(({ actor }) => actor === this).map((each) => ledger.accountOf(each));
+    const started = new Set(held.filter((account) => account?.runs.at(-1)?.actor === this) as Account[]);
+    const running = new Set([...this.workload.running].map(({ account }) => account).filter((a) => started.has(a)));
+    const candidates = running.size ? running : started;
+    return candidates.size === 1 ? [...candidates] : [];
+  }
+
+  private resume(queue: string): void {
+    const left = this.paused.get(queue)! - 1;
+    if (left) return void this.paused.set(queue, left);
+    this.world.trace?.write(`resume ${queue}`);
+    this.paused.delete(queue);
+    this.consumers.get(queue)!.resume();
+  }
+
+  private exit(): void {
+    if (!this.isAlive) return;
+    this.isAlive = false;
+    for (const connection of this.connections) connection.reset();
+    this.world.onExit(this);
+  }
+
+  private each(action: (consumer: QueueConsumer) => Promise<unknown>): Promise<unknown> {
+    return Promise.all([...this.consumers.values()].map(action));
+  }
+
+  private driver(): Driver {
+    return {
+      process: this,
+      connect: (url, options) => {
+        const connection = new SimulatedConnection(this.world, this, options);
+        this.connections.push(connection);
+        return connection.open(url);
+      },
+      wait: (ms, signal) => delay(ms, undefined, { signal }).catch(() => undefined),
+    };
+  }
+}
