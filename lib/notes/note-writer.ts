@@ -11,7 +11,7 @@ import { PERSISTENT } from '../wire/message.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { encodeNotes, framesOf, noteKeyOf, NOTES_PER_MESSAGE } from './note.js';
 import type { Note } from './note.js';
-import { notesQueue, waitIndexQueue } from './side-queues.js';
+import { notesQueue, sendToSideQueue, waitIndexQueue } from './side-queues.js';
 
 export { notesQueue };
 
@@ -91,14 +91,8 @@ export class NoteWriter {
     this.sending = undefined;
   }
 
-  private async send(message: Outgoing, target: QueueDeclaration): Promise<void> {
-    try {
-      await this.sender.send(message, { exempt: true });
-    } catch (error) {
-      if (!(this.mayDeclare && error instanceof PublishError && error.code === 'unroutable')) throw error;
-      await this.declarer.queue(target);
-      await this.sender.send(message, { exempt: true });
-    }
+  private send(message: Outgoing, target: QueueDeclaration): Promise<void> {
+    return sendToSideQueue(this.sender, message, target, this.mayDeclare ? this.declarer : undefined);
   }
 
   private warn(problem: unknown): void {

@@ -1,169 +1,174 @@
 import type { Driver } from '../broker/driver.js';
-import { reasonOf } from '../common/reason.js';
 import type { Rule } from '../common/schema.js';
-import { suspectName } from '../wire/format.js';
-import type { Outgoing } from '../wire/message.js';
 import type { DeadLetter } from './dead-letter.js';
-import { messageFrom, recordOf, toJson } from './export-format.js';
-import { checkOptions, filterSchema, importSchema, purgeSchema, replaySchema, sourceSchema } from './options.js';
-import type { DeadLetterFilter, DeadLetterSource, DeadLetterWork } from './options.js';
-import type { ImportOptions, PurgeOptions, ReplayOptions } from './options.js';
+import { lineOf } from './export-format.js';
+import { importLines } from './import.js';
+import type { ImportResult, ImportSource } from './import.js';
+import { OperationError, withTally } from './operation-error.js';
+import { checkOptions, filterSchema, importSchema, mendSchema, purgeSchema, replaySchema } from './options.js';
+import type { DeadLetterFilter, DeadLetterWork, ImportOptions, MendOptions } from './options.js';
+import type { PurgeOptions, ReplayOptions, StatusOptions } from './options.js';
+import { withPayload } from './payload.js';
 import { ReasonGroups } from './reason-groups.js';
 import type { DeadLetterGroup } from './reason-groups.js';
 import { Replay } from './replay.js';
 import type { ReplayResult } from './replay.js';
 import { Selection } from './selection.js';
-import { Visit } from './visit.js';
-import type { VisitSettings } from './visit.js';
+import { Session } from './session.js';
+import type { SessionSettings } from './session.js';
+import { StatusMonitor } from './status.js';
+import type { QueueStatus } from './status.js';
 
-export interface DeadLetterList {
+export type { QueueStatus };
+
+export interface ScanResult {
+  /** Dead letters that met the filter, up to its limit. */
   readonly total: number;
-  /** The largest first. */
-  readonly groups: readonly DeadLetterGroup[];
-  /** How many of `total` do not carry their last error. */
-  readonly unannotated: number;
   /** Messages in the same dead-letter queue that did not fail in this queue. */
   readonly others: number;
 }
 
-/** Counts of messages that are ready. AMQP does not tell how many a consumer holds. */
-export interface QueueStatus {
-  readonly ready: number;
-  readonly consumers: number;
-  /** Null where there is no such queue. For an ordered queue, the one record of its trials counts here. */
-  readonly suspect: number | null;
-  readonly dead: number | null;
+export interface DeadLetterList extends ScanResult {
+  /** The largest first. */
+  readonly groups: readonly DeadLetterGroup[];
+  /** How many of `total` have no known last error, on the message or in a note. */
+  readonly unannotated: number;
 }
 
 const DEFAULT_SHOWN = 10;
-const IMPORT_STEP = 500;
-const IMPORT_STEP_BYTES = 16 * 1024 * 1024;
+const WRITE_LENGTH = 256 * 1024;
 
-/** What an operator does with dead letters. `queue` is always the queue that they failed in. */
+/**
+ * What an operator does with dead letters. `queue` is always the queue that they failed in. Wrong options are a
+ * `TypeError`, and any other failure is an `OperationError`.
+ */
 export class DeadLetters {
-  private readonly running = new Map<Visit, Promise<unknown>>();
+  private readonly running = new Map<Session, Promise<unknown>>();
 
   constructor(
     private readonly driver: Driver,
-    private readonly settings: VisitSettings,
+    private readonly settings: SessionSettings,
   ) {}
 
-  status(queue: string, source: DeadLetterSource = {}): Promise<QueueStatus> {
-    return this.operate(queue, source, sourceSchema, async (visit) => {
-      const { messageCount, consumerCount } = await visit.require(queue);
-      // Not read to tell a suspect from a record: that would count as an interruption of the suspect.
-      const suspect = (await visit.counts(suspectName(queue)))?.messageCount ?? null;
-      const dead = (await visit.counts(visit.deadQueue))?.messageCount ?? null;
-      return { ready: messageCount, consumers: consumerCount, suspect, dead };
+  status(queue: string, options: StatusOptions = {}): Promise<QueueStatus> {
+    const monitor = this.monitor();
+    return monitor.status(queue, options).finally(() => monitor.close());
+  }
+
+  /** For many calls of `status` on one connection. Close it when done. */
+  monitor(): StatusMonitor {
+    return new StatusMonitor(this.driver, this.settings);
+  }
+
+  /** Gives `onLetters` the matches as they are read, and waits for it. Leaves them in the queue. */
+  scan(
+    queue: string,
+    onLetters: (letters: DeadLetter[]) => unknown,
+    filter: DeadLetterFilter = {},
+  ): Promise<ScanResult> {
+    return this.operate(queue, filter, filterSchema, async (session) => {
+      const selection = await Selection.open(session, filter);
+      for await (const letters of selection.look()) await onLetters(letters);
+      return { total: selection.matched, others: selection.others };
     });
   }
 
-  /** Groups them by reason, and leaves them as they are. */
-  list(queue: string, filter: DeadLetterFilter = {}): Promise<DeadLetterList> {
-    return this.operate(queue, filter, filterSchema, async (visit) => {
-      const selection = await Selection.open(visit, filter);
-      const groups = new ReasonGroups();
-      let unannotated = 0;
-      for await (const matches of selection.pages()) {
-        for (const { letter } of matches) {
-          groups.add(letter);
-          if (!letter.annotated) unannotated++;
-        }
-      }
-      return { total: selection.matched, groups: groups.largestFirst(), unannotated, others: selection.others };
-    });
+  /** Groups them by reason. */
+  async list(queue: string, filter: DeadLetterFilter = {}): Promise<DeadLetterList> {
+    const groups = new ReasonGroups();
+    let unannotated = 0;
+    const add = (letter: DeadLetter): void => {
+      groups.add(letter);
+      if (!letter.explained) unannotated++;
+    };
+    const { total, others } = await this.scan(queue, (letters) => letters.forEach(add), filter);
+    return { total, groups: groups.largestFirst(), unannotated, others };
   }
 
-  /** The first `limit` that match, by default 10, and how many match in all. Leaves them as they are. */
+  /** The first `limit` that match, by default 10, and how many match in all. */
   show(queue: string, filter: DeadLetterFilter = {}): Promise<{ total: number; messages: DeadLetter[] }> {
-    return this.operate(queue, filter, filterSchema, async (visit) => {
-      const selection = await Selection.open(visit, { ...filter, limit: filter.limit ?? DEFAULT_SHOWN });
+    return this.operate(queue, filter, filterSchema, async (session) => {
+      const selection = await Selection.open(session, { ...filter, limit: filter.limit ?? DEFAULT_SHOWN });
       const messages: DeadLetter[] = [];
-      for await (const matches of selection.pages()) messages.push(...matches.map(({ letter }) => letter));
+      for await (const letters of selection.look()) messages.push(...letters);
       return { total: selection.matched + selection.beyondLimit, messages };
     });
   }
 
   /** Sends them to `queue` alone, with a fresh retry budget. Those that fail again meanwhile are not taken twice. */
   replay(queue: string, options: ReplayOptions = {}): Promise<ReplayResult> {
-    return this.operate(queue, options, replaySchema, async (visit) => {
-      await visit.require(queue);
-      const sender = options.dryRun ? undefined : await visit.openSender();
-      const selection = await Selection.open(visit, options);
-      if (sender) {
-        const replay = new Replay(visit, selection, sender, options.rate);
-        return withTally(replay.run(), () => `${replay.replayed} replayed`);
-      }
-      return { matched: await selection.count(), replayed: 0, problems: [] };
+    return this.operate(queue, options, replaySchema, async (session) => {
+      await session.broker.require(queue);
+      const selection = await Selection.open(session, options);
+      if (options.dryRun) return { matched: await selection.count(), replayed: 0, problems: [] };
+      const replay = new Replay(session, selection, await session.sender(), options);
+      return withTally(replay.run(), 'replayed', () => selection.removed);
     });
+  }
+
+  /** Replays one dead letter with another payload. The original goes only once the broker has confirmed the new one. */
+  async mend(queue: string, fingerprint: string, payload: string | Buffer, options: MendOptions = {}): Promise<void> {
+    if (typeof payload !== 'string' && !Buffer.isBuffer(payload)) {
+      throw new TypeError('payload must be a string or a Buffer; pass an object through JSON.stringify');
+    }
+    const { matched, problems } = await this.operate(queue, options, mendSchema, async (session) => {
+      await session.broker.require(queue);
+      const filter = { ...options, fingerprints: [fingerprint] };
+      const selection = await Selection.open(session, filter);
+      const mend = (letter: DeadLetter): DeadLetter => ({ ...letter, ...withPayload(letter.properties, payload) });
+      // Once it has been moved, a failure to read on to the end must not pass for a failure to mend.
+      return new Replay(session, selection, await session.sender(), filter, mend).run().catch((error: unknown) => {
+        if (selection.removed === 0) throw error;
+        return { matched: 1, problems: [] };
+      });
+    });
+    if (matched === 0) throw new OperationError('no-match', 'That dead letter is no longer in the queue');
+    if (problems.length > 0) throw new OperationError('invalid', problems.join('. '));
   }
 
   /** Deletes them for good. */
   purge(queue: string, options: PurgeOptions = {}): Promise<{ matched: number; purged: number }> {
-    return this.operate(queue, options, purgeSchema, async (visit) => {
-      const selection = await Selection.open(visit, options);
+    return this.operate(queue, options, purgeSchema, async (session) => {
+      const selection = await Selection.open(session, options);
       if (options.dryRun) return { matched: await selection.count(), purged: 0 };
-      let purged = 0;
       const removeAll = async (): Promise<void> => {
-        for await (const matches of selection.pages()) {
-          selection.pass.remove(matches.map(({ tag }) => tag));
-          purged += matches.length;
-        }
+        for await (const matches of selection.take()) await selection.remove(matches);
       };
-      await withTally(removeAll(), () => `${purged} purged`);
-      return { matched: selection.matched, purged };
+      await withTally(removeAll(), 'purged', () => selection.removed);
+      return { matched: selection.matched, purged: selection.removed };
     });
   }
 
-  /** Gives `write` JSON Lines, several at a time, and waits for it. Leaves the dead letters as they are. */
-  export(
+  /** Gives `write` JSON Lines, several at a time, and waits for it. They are whole only if this resolves. */
+  async export(
     queue: string,
     write: (lines: string) => unknown,
     filter: DeadLetterFilter = {},
   ): Promise<{ exported: number }> {
-    return this.operate(queue, filter, filterSchema, async (visit) => {
-      const selection = await Selection.open(visit, filter);
-      for await (const matches of selection.pages()) {
-        await write(matches.map(({ letter }) => `${toJson(recordOf(letter))}\n`).join(''));
+    const writeAll = async (letters: DeadLetter[]): Promise<void> => {
+      let lines = '';
+      for (const [at, letter] of letters.entries()) {
+        lines += lineOf(letter);
+        if (lines.length < WRITE_LENGTH && at < letters.length - 1) continue;
+        await write(lines);
+        lines = '';
       }
-      return { exported: selection.matched };
-    });
+    };
+    return { exported: (await this.scan(queue, writeAll, filter)).total };
   }
 
-  /** Adds exported lines to the dead letters. It stops at a bad line, so check them all with `dryRun` first. */
-  import(
-    queue: string,
-    lines: Iterable<string> | AsyncIterable<string>,
-    options: ImportOptions = {},
-  ): Promise<{ read: number; imported: number }> {
+  /** Adds an export to the dead letters. It stops at a bad line, so check them all with `dryRun` first. */
+  import(queue: string, source: ImportSource, options: ImportOptions = {}): Promise<ImportResult> {
     // Taken at once, since `readline` drops the lines that come before it is iterated.
-    const iterator = Symbol.asyncIterator in Object(lines) && (lines as AsyncIterable<string>)[Symbol.asyncIterator]();
-    const source = iterator ? { [Symbol.asyncIterator]: () => iterator } : lines;
-    return this.operate(queue, options, importSchema, async (visit) => {
-      await visit.require(visit.deadQueue);
-      const sender = options.dryRun ? undefined : await visit.openSender();
-      const counts = { read: 0, imported: 0 };
-      const sendAll = async (): Promise<void> => {
-        for await (const step of stepsOf(source, visit.deadQueue)) {
-          visit.signal.throwIfAborted();
-          counts.read += step.length;
-          const sends = step.map(async (message) => {
-            await sender?.send(message, { exempt: true });
-            if (sender) counts.imported++;
-          });
-          await Promise.allSettled(sends);
-          await Promise.all(sends);
-          options.onProgress?.(counts.read, undefined);
-        }
-      };
-      await withTally(sendAll(), () => `${counts.imported} imported`);
-      return counts;
-    });
+    const iterator =
+      Symbol.asyncIterator in Object(source) && (source as AsyncIterable<string>)[Symbol.asyncIterator]();
+    const pieces = iterator ? { [Symbol.asyncIterator]: () => iterator } : source;
+    return this.operate(queue, options, importSchema, (session) => importLines(session, pieces, options));
   }
 
   /** Interrupts what is running, and waits until it has put back what it holds. */
   protected async interrupt(): Promise<void> {
-    for (const visit of this.running.keys()) visit.stop();
+    for (const session of this.running.keys()) session.stop();
     await Promise.allSettled(this.running.values());
   }
 
@@ -171,46 +176,12 @@ export class DeadLetters {
     queue: string,
     options: DeadLetterWork,
     schema: Readonly<Record<string, Rule>>,
-    work: (visit: Visit) => Promise<T>,
+    work: (session: Session) => Promise<T>,
   ): Promise<T> {
     checkOptions(queue, options, schema);
-    const visit = new Visit(this.driver, this.settings, queue, options);
-    const result = work(visit).finally(async () => {
-      await visit.close();
-      this.running.delete(visit);
-    });
-    this.running.set(visit, result);
+    const session = new Session(this.driver, this.settings, queue, options);
+    const result = session.run(work).finally(() => this.running.delete(session));
+    this.running.set(session, result);
     return result;
   }
-}
-
-/** A failure says how far the work had got. */
-async function withTally<T>(work: Promise<T>, tally: () => string): Promise<T> {
-  try {
-    return await work;
-  } catch (cause) {
-    throw new Error(`Stopped with ${tally()}. ${(cause as Error).message}`, { cause });
-  }
-}
-
-async function* stepsOf(lines: Iterable<string> | AsyncIterable<string>, queue: string): AsyncGenerator<Outgoing[]> {
-  let step: Outgoing[] = [];
-  let bytes = 0;
-  let number = 0;
-  for await (const line of lines) {
-    number++;
-    // Also drops the byte-order mark that an editor may have added.
-    const json = line.trim();
-    if (json === '') continue;
-    try {
-      step.push(messageFrom(json, queue));
-    } catch (error) {
-      throw new Error(`Line ${number} cannot be imported: ${reasonOf((error as Error).message)}`, { cause: error });
-    }
-    bytes += json.length;
-    if (step.length < IMPORT_STEP && bytes < IMPORT_STEP_BYTES) continue;
-    yield step;
-    [step, bytes] = [[], 0];
-  }
-  yield step;
 }

@@ -1,12 +1,14 @@
 import { flag, func, isRecord, problemsIn, problemsWith, required, rule, text, whole } from '../common/schema.js';
 import type { Rule, Schema } from '../common/schema.js';
-import { matchesTopic } from '../topology/matching.js';
-import type { DeadLetter } from './dead-letter.js';
-import { patternOf } from './reason-groups.js';
 
 export interface DeadLetterSource {
   /** The queue that keeps the dead letters, where `dlx.queue` names one. Default `<queue>.dead`. */
   from?: string;
+}
+
+export interface StatusOptions extends DeadLetterSource {
+  /** Steps of `backoffMs` whose wait queues are to be counted, besides those that the consumers have recorded. */
+  waitsMs?: readonly number[];
 }
 
 export interface DeadLetterWork extends DeadLetterSource {
@@ -21,6 +23,10 @@ export interface DeadLetterFilter extends DeadLetterWork {
   id?: string | readonly string[];
   /** Part of the reason, in any case, or a reason as `list` gives it. */
   reason?: string;
+  /** Part of the inflated and decoded payload, in any case. */
+  text?: string;
+  /** Each entry selects one dead letter, so that an action touches only what was shown, even among equal messages. */
+  fingerprints?: readonly string[];
   /** The key that it was first published with. `*` and `#` work as in a topic binding. */
   routingKey?: string;
   /** By the time since it was dead-lettered. */
@@ -28,7 +34,7 @@ export interface DeadLetterFilter extends DeadLetterWork {
   newerThanMs?: number;
   /** Only the first so many that match. */
   limit?: number;
-  /** Read a dead-letter queue with other arguments than this library's, although its delivery limit counts each look. */
+  /** Read a quorum queue with other arguments than this library's. Each message is then replaced by a copy. */
   force?: boolean;
 }
 
@@ -40,7 +46,11 @@ export interface PurgeOptions extends DeadLetterFilter {
 export interface ReplayOptions extends PurgeOptions {
   /** Messages a second. Default: as fast as the broker confirms them. */
   rate?: number;
+  /** Told how many have been replayed so far. */
+  onReplayed?: (count: number) => void;
 }
+
+export type MendOptions = DeadLetterWork & Pick<DeadLetterFilter, 'force'>;
 
 export interface ImportOptions extends DeadLetterWork {
   /** Check and count the lines, and send nothing. */
@@ -50,9 +60,15 @@ export interface ImportOptions extends DeadLetterWork {
 const queueName = text(1, 255);
 const age = whole(0, Number.MAX_SAFE_INTEGER);
 
-export const sourceSchema: Schema<DeadLetterSource> = { from: queueName };
+const list = (expected: string, item: Rule): Rule =>
+  rule(expected, (value) => Array.isArray(value) && value.every((member) => item.accepts(member)));
+
+export const statusSchema: Schema<StatusOptions> = {
+  from: queueName,
+  waitsMs: list('a list of whole numbers of milliseconds', age),
+};
 const workSchema: Schema<DeadLetterWork> = {
-  ...sourceSchema,
+  from: queueName,
   signal: rule('an AbortSignal', (value) => isRecord(value) && 'aborted' in value),
   onProgress: func,
 };
@@ -60,6 +76,8 @@ export const filterSchema: Schema<DeadLetterFilter> = {
   ...workSchema,
   id: rule('a message id, or a list of them', (value) => [value].flat().every((id) => typeof id === 'string')),
   reason: text(1, 10_000),
+  text: text(1, 10_000),
+  fingerprints: list('a list of fingerprints', text(1, 255)),
   routingKey: text(0, 255),
   olderThanMs: age,
   newerThanMs: age,
@@ -70,7 +88,9 @@ export const purgeSchema: Schema<PurgeOptions> = { ...filterSchema, dryRun: flag
 export const replaySchema: Schema<ReplayOptions> = {
   ...purgeSchema,
   rate: rule('a number of messages a second, from 0.01', (value) => Number.isFinite(value) && Number(value) >= 0.01),
+  onReplayed: func,
 };
+export const mendSchema: Schema<MendOptions> = { ...workSchema, force: flag };
 export const importSchema: Schema<ImportOptions> = { ...workSchema, dryRun: flag };
 
 /** Throws a `TypeError`. A misspelt filter that was ignored would select everything. */
@@ -80,21 +100,4 @@ export function checkOptions(queue: string, options: object, schema: Readonly<Re
     ...(isRecord(options) ? problemsIn(options, schema) : ['the options must be an object']),
   ];
   if (problems.length) throw new TypeError(problems.join('. '));
-}
-
-/** Ages count from this call. A dead letter of unknown age meets no condition on age. */
-export function matcherFor(filter: DeadLetterFilter): (letter: DeadLetter) => boolean {
-  const { routingKey, olderThanMs, newerThanMs } = filter;
-  const ids = filter.id === undefined ? undefined : new Set<string | undefined>([filter.id].flat());
-  const wanted = filter.reason?.toLowerCase();
-  const now = Date.now();
-  const ageOf = ({ deadAt }: DeadLetter): number => Math.max(0, now - (deadAt?.getTime() ?? NaN));
-  const has = (reason: string, part: string): boolean =>
-    reason.includes(part) || (part.includes('#') && patternOf(reason).includes(part));
-  return (letter) =>
-    (!ids || ids.has(letter.id)) &&
-    (olderThanMs === undefined || ageOf(letter) >= olderThanMs) &&
-    (newerThanMs === undefined || ageOf(letter) < newerThanMs) &&
-    (routingKey === undefined || matchesTopic(routingKey, letter.routingKey)) &&
-    (wanted === undefined || has(letter.reason.toLowerCase(), wanted));
 }

@@ -80,7 +80,14 @@ describe('looking at dead letters', () => {
   it('gives the counts of a queue, and names one that is missing', async () => {
     const { broker, letters, queue } = await seeded(2);
     await broker.publish('', queue, {});
-    expect(await letters.status(queue)).toEqual({ ready: 1, consumers: 0, suspect: null, dead: 2 });
+    expect(await letters.status(queue)).toEqual({
+      ready: 1,
+      waiting: 0,
+      consumers: 0,
+      suspect: null,
+      dead: 2,
+      busy: false,
+    });
     await expect(letters.list(`${queue}x`)).rejects.toThrow(`There is no queue '${queue}x.dead'`);
   });
 });
