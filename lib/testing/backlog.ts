@@ -1,10 +1,12 @@
-import type { QueueHealth } from '../consume/queue-consumer.js';
+import type { RmqServer } from '../nest/rmq-server.js';
 import { suspectName } from '../wire/format.js';
 import type { Apps } from './apps.js';
 import type { Journal } from './journal.js';
 import type { Outsider } from './outsider.js';
 import type { Trail } from './trail.js';
 import type { Wiretap } from './wiretap.js';
+
+type QueueHealth = ReturnType<RmqServer['health']>['queues'][string];
 
 /** Tells what is still under way, in lines for a person. None means that nothing is. */
 export class Backlog {

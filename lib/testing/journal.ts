@@ -1,10 +1,10 @@
-import type { Verdict } from '../consume/ack-ledger.js';
 import { deadName, SINGLE_ACTIVE_CONSUMER, suspectName, TRIAL_RECORD_TYPE, waitName } from '../wire/format.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';
 import { Trail } from './trail.js';
 import type { Attempt } from './trail.js';
+import type { Verdict } from './unsettled.js';
 
 const NO_ID = '(no id)';
 

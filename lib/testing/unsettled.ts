@@ -1,3 +1,5 @@
+export type Verdict = 'ack' | 'requeue' | 'reject';
+
 /** What a channel has delivered and not yet had a verdict for, by delivery tag. */
 export class Unsettled<Delivery> {
   private readonly byTag = new Map<number, Delivery>();

@@ -1,11 +1,11 @@
 import type { Channel, ChannelOptions, Connection, QueueCounts } from '../broker/driver.js';
-import type { Verdict } from '../consume/ack-ledger.js';
 import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import type { Journal, PublishResult } from './journal.js';
 import { closedError } from './memory/memory-channel.js';
 import { Unsettled } from './unsettled.js';
+import type { Verdict } from './unsettled.js';
 
 interface Publish {
   readonly message: Outgoing;

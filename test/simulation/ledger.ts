@@ -1,6 +1,7 @@
+import type { Verdict } from '../../lib/testing/unsettled.js';
 import type { Outgoing } from '../../lib/wire/message.js';
 import type { Actor, EventLoop } from './event-loop.js';
-import type { BrokerObserver, Delivery, Verdict } from './network.js';
+import type { BrokerObserver, Delivery } from './network.js';
 import type { MessagePlan, Schedule } from './schedule.js';
 import type { Trace } from './trace.js';
 

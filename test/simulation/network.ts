@@ -2,12 +2,12 @@
 import type { Channel, ChannelOptions, ConnectOptions, Connection, Driver } from '../../lib/broker/driver.js';
 import { closedError } from '../../lib/testing/memory/memory-channel.js';
 import { Unsettled } from '../../lib/testing/unsettled.js';
+import type { Verdict } from '../../lib/testing/unsettled.js';
 import type { Message, Outgoing } from '../../lib/wire/message.js';
 import type { Actor, EventLoop } from './event-loop.js';
 import type { Trace } from './trace.js';
 
 type Frame = () => void;
-export type Verdict = 'ack' | 'requeue' | 'reject';
 
 /** A message that the broker has handed out, until a verdict or the end of its channel reaches the broker. */
 export interface Delivery {
