@@ -1,4 +1,5 @@
-export type { QueueHealth, QueueState } from './consume/queue-consumer.js';
+export type { AsyncApiDocument, AsyncApiOptions } from './asyncapi/describe-app.js';
+export type { QueueHealth, QueueState } from './consume/registry.js';
 export type { Claim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore } from './dedupe/dedupe-store.js';
 export { MemoryDedupeStore } from './dedupe/memory-store.js';
 export { RmqClient } from './nest/rmq-client.js';
@@ -7,7 +8,9 @@ export { RmqDelivery } from './nest/rmq-delivery.js';
 export { RmqHandler } from './nest/rmq-handler.decorator.js';
 export { RmqPublisher } from './nest/rmq-publisher.js';
 export { RmqServer } from './nest/rmq-server.js';
-export type { RmqHealth, RmqServerStatus } from './nest/rmq-server.js';
+export type { RmqServerStatus } from './nest/rmq-server.js';
+export type { RmqHealth } from './nest/health.js';
+export type { RmqSubscribeOptions, RmqSubscription } from './nest/subscription.js';
 export { RmqModule } from './nest/rmq.module.js';
 export type { RmqModuleAsyncOptions } from './nest/rmq.module.js';
 export type { RmqModuleOptions } from './nest/runtime.js';
@@ -19,7 +22,8 @@ export type { DeadLetterFilter, ImportOptions, PurgeOptions, ReplayOptions } fro
 export type { DeadLetterGroup } from './operate/reason-groups.js';
 export type { ReplayResult } from './operate/replay.js';
 export * from './contract/index.js';
-export type { RateLimitStore } from './rate-limit/rate-limit-store.js';
+export { MemoryRateLimitStore } from './rate-limit/memory-store.js';
+export type { Rate, RateLimitKey, RateLimitStore, Reservation } from './rate-limit/rate-limit-store.js';
 export { DeferError, PermanentError, PublishError, TransientError } from './common/errors.js';
 export type { PublishErrorCode } from './common/errors.js';
 export type { RmqHandlerOptions } from './options/handler-options.js';

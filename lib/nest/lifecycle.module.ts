@@ -1,36 +1,44 @@
 import { Inject, Module } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import type { Module as ModuleRecord } from '@nestjs/core/injector/module.js';
+import { assertPlacedLast, placeLast } from './nest-internals.js';
 import type { RmqServer } from './rmq-server.js';
+import type { ServerLifecycle } from './server-lifecycle.js';
 import { roleToken } from './tokens.js';
 
 /** A hybrid app may connect its server, or enable shutdown hooks, just after it has started. */
-const OMISSIONS_GRACE_MS = 1_000;
+const MAIN_GRACE_MS = 1_000;
 
-/**
- * Starts consuming after every other `onModuleInit`, and drains before any other `onModuleDestroy`. Nest initialises
- * modules by falling distance from the root and destroys them in reverse, so this one puts itself above the root.
- */
+/** Starts consuming after every other `onModuleInit`, and drains before any other `onModuleDestroy`. */
 @Module({})
 export class RmqLifecycleModule implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
-  private omissionsTimer: NodeJS.Timeout | undefined;
+  private readonly own: ModuleRecord[];
+  private mainTimer: NodeJS.Timeout | undefined;
 
   constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {
-    for (const module of modules.values()) if (module.metatype === RmqLifecycleModule) module.distance = -1;
+    this.own = [...modules.values()].filter(({ metatype }) => metatype === RmqLifecycleModule);
+    this.own.forEach(placeLast);
   }
 
   async onModuleInit(): Promise<void> {
-    await Promise.all(serversIn(this.modules).map((server) => server.afterAppInit()));
+    const checkOrder = (): void => this.own.forEach((module) => assertPlacedLast(module, this.modules));
+    await this.forEachServer((server) => server.closeOnFailure(checkOrder));
+    await this.forEachServer((server) => server.afterAppInit());
   }
 
   onApplicationBootstrap(): void {
-    const warn = (): void => serversIn(this.modules).forEach((server) => server.warnOfOmissions());
-    this.omissionsTimer ??= setTimeout(warn, OMISSIONS_GRACE_MS).unref();
+    const afterMain = (): void => serversIn(this.modules).forEach(({ lifecycle }) => lifecycle.afterMain());
+    this.mainTimer ??= setTimeout(afterMain, MAIN_GRACE_MS).unref();
   }
 
   async onModuleDestroy(): Promise<void> {
-    clearTimeout(this.omissionsTimer);
-    await Promise.all(serversIn(this.modules).map((server) => server.close()));
+    clearTimeout(this.mainTimer);
+    await this.forEachServer((server) => server.close());
+  }
+
+  private async forEachServer(step: (server: ServerLifecycle) => Promise<void>): Promise<void> {
+    await Promise.all(serversIn(this.modules).map(({ lifecycle }) => step(lifecycle)));
   }
 }
 

@@ -1,66 +1,94 @@
-import type { ArgumentMetadata, PipeTransform } from '@nestjs/common';
+import { ValidationPipe } from '@nestjs/common';
 import { RmqRecord } from '@nestjs/microservices';
 import type { MessageHandler } from '@nestjs/microservices';
-import { isObservable } from 'rxjs';
+import { concatMap, isObservable, of } from 'rxjs';
 import type { Observable } from 'rxjs';
-import type { Handler } from '../consume/attempt.js';
-import type { Answer } from '../consume/attempt.js';
-import type { Attempt } from '../consume/attempt.js';
-import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
+import type { Answer, Attempt, Handler } from '../consume/attempt.js';
+import { PermanentError } from '../common/errors.js';
+import type { MessageSchema } from '../contract/define-message.js';
+import type { HandlerSettings } from '../options/handler-options.js';
 import { matchesTopic } from '../topology/matching.js';
+import type { Codec } from '../wire/body.js';
 import { errorReplyFor } from '../wire/envelope.js';
-import { HOOKS } from './nest-internals.js';
-import type { DeliveryHooks } from './nest-internals.js';
-import { payloadValidator } from './payload-validator.js';
-import type { PayloadValidator } from './payload-validator.js';
+import type { CallHooks, MethodBinder, MethodSite } from './method-binder.js';
 import { RmqDelivery } from './rmq-delivery.js';
+import { checkOutgoing } from './validation/contract-check.js';
+import { HandlerValidator } from './validation/handler-validator.js';
+import { payloadSchemaOf } from './validation/payload-schema.js';
+import { withValidation } from './validation/with-validation.js';
 
-/** Wraps a call in the processing hooks that monitoring tools set on a Nest server. */
-export type CallWrapper = (delivery: RmqDelivery, call: () => Promise<unknown>) => Promise<unknown>;
+/** What the handlers of one server share. */
+export interface CallSettings {
+  readonly codec: Codec | undefined;
+  /** Wraps a call in the processing hooks that monitoring tools set on a Nest server. */
+  wrapCall: ((delivery: RmqDelivery, call: () => Promise<unknown>) => Promise<unknown>) | undefined;
+}
 
-class Hooks implements DeliveryHooks {
-  constructor(
-    private readonly run: Attempt,
-    readonly validate: PayloadValidator,
-  ) {}
+/** A delivery that leads back from Nest's arguments to the attempt. */
+class NestDelivery extends RmqDelivery {
+  readonly #attempt: Attempt;
 
-  onError(error: unknown): void {
-    this.run.failure ??= { error };
+  constructor(attempt: Attempt) {
+    super(attempt);
+    this.#attempt = attempt;
+  }
+
+  static noteFailure(this: void, error: unknown, context: unknown): void {
+    if (context instanceof NestDelivery) context.#attempt.failure ??= { error };
   }
 }
 
-class HookedDelivery extends RmqDelivery {
-  declare [HOOKS]: DeliveryHooks;
-}
-
-/** Calls a controller method through Nest's guards, interceptors, pipes and filters, and tells success from failure. */
+/** Calls a method through Nest's guards, interceptors, pipes and filters, and tells success from failure. */
 export class NestHandler implements Handler {
-  /** By pattern. Nest makes one for each. */
-  readonly callbacks = new Map<string, MessageHandler>();
   /** Other `@EventPattern` methods with a pattern of this one. Nest runs them all for one message. */
   twins: readonly NestHandler[] = [];
-  wrapCall: CallWrapper | undefined;
 
-  private readonly validate: PayloadValidator;
-  private readonly memberType: ArgumentMetadata;
+  private readonly validator: HandlerValidator;
+  /** By pattern. Nest makes one for each. */
+  private callbacks = new Map<string, MessageHandler>();
   private callback: MessageHandler | undefined;
-  private appPipe: PipeTransform | undefined;
+  private appPipe: ValidationPipe | undefined;
 
-  constructor(readonly settings: HandlerSettings) {
-    this.validate = payloadValidator(settings.validate);
-    this.memberType = { type: 'body', metatype: settings.batch?.type as ArgumentMetadata['metatype'] };
+  /** `body` runs in place of the method at `site`. */
+  constructor(
+    readonly settings: HandlerSettings,
+    private readonly shared: CallSettings,
+    private readonly site: MethodSite,
+    private readonly body?: CallHooks['body'],
+  ) {
+    this.validator = new HandlerValidator(settings);
   }
 
-  bind(pattern: string, callback: MessageHandler, appPipe: PipeTransform | undefined): void {
-    this.appPipe = appPipe;
-    this.callbacks.set(pattern, callback);
-    this.callback ??= callback;
+  /** What a payload is checked against, where that is known. */
+  get schema(): MessageSchema | undefined {
+    const { message, batch } = this.settings;
+    return message?.schema ?? (batch ? batch.type : payloadSchemaOf(this.site.type, this.site.method));
   }
 
+  /** Validates a payload without calling the method. Returns the value or a promise of it, and may throw. */
+  check(payload: unknown): unknown {
+    const { schema, settings } = this;
+    const message = schema && { exchange: '', routingKey: '', schema };
+    return new HandlerValidator({ ...settings, message }).payload(payload, this.appPipe);
+  }
+
+  bind(binder: MethodBinder): void {
+    const { validator } = this;
+    this.callbacks = binder.bind(this.site, {
+      body: this.body,
+      onError: NestDelivery.noteFailure,
+      createPipes: (create, pipes, parameters) => {
+        // The pipes of a request-scoped method come later, and belong to one message.
+        if (!this.callback) this.appPipe = pipes.find((pipe) => pipe instanceof ValidationPipe);
+        return withValidation(create, pipes, parameters, () => validator);
+      },
+    });
+    [this.callback] = this.callbacks.values();
+  }
+
+  /** The app's pipe sees a batch as a mere array, so it is given the members here. */
   checkMember(payload: unknown): unknown {
-    // The app's pipe sees a batch as a mere array, so it is given the members here.
-    if (this.appPipe && this.memberType.metatype) return this.appPipe.transform(payload, this.memberType);
-    return this.validate(payload, this.memberType);
+    return this.validator.payload(payload, this.appPipe);
   }
 
   invoke(payload: unknown, run: Attempt): Promise<unknown> {
@@ -77,16 +105,18 @@ export class NestHandler implements Handler {
   }
 
   private call(payload: unknown, run: Attempt): Promise<unknown> {
-    const delivery = new HookedDelivery(run);
-    delivery[HOOKS] = new Hooks(run, run.batch ? leaveAsIs : this.validate);
-    if (!this.wrapCall) return this.callNest(payload, delivery, run);
-    return this.wrapCall(delivery, () => this.callNest(payload, delivery, run));
+    const delivery = new NestDelivery(run);
+    const { wrapCall } = this.shared;
+    if (!wrapCall) return this.callNest(payload, delivery, run);
+    return wrapCall(delivery, () => this.callNest(payload, delivery, run));
   }
 
   private callNest(payload: unknown, delivery: RmqDelivery, run: Attempt): Promise<unknown> {
     const callback = (this.callbacks.size > 1 && this.callbacks.get(run.pattern)) || this.callback;
     return (callback as MessageHandler)(payload, delivery).then(
       (result: unknown) => {
+        const replySchema = run.reply && this.settings.validate && this.settings.message?.reply;
+        if (replySchema) return follow(this.checkedAnswers(result, replySchema, run), run);
         if (isObservable(result)) return follow(result, run);
         if (run.reply) answer(run, result);
         if (run.failure) throw run.failure.error;
@@ -98,10 +128,20 @@ export class NestHandler implements Handler {
       },
     );
   }
-}
 
-function leaveAsIs(value: unknown): unknown {
-  return value;
+  /** Fails at the first answer that breaks the contract, which is then not sent. */
+  private checkedAnswers(result: unknown, schema: MessageSchema, run: Attempt): Observable<unknown> {
+    const check = async (value: unknown): Promise<unknown> => {
+      try {
+        if (!run.failure)
+          await checkOutgoing(schema, value instanceof RmqRecord ? value.data : value, this.shared.codec);
+        return value;
+      } catch (error) {
+        throw new PermanentError(`the handler's reply breaks its contract: ${(error as Error).message}`);
+      }
+    };
+    return (isObservable(result) ? result : of(result)).pipe(concatMap(check));
+  }
 }
 
 function follow(stream: Observable<unknown>, run: Attempt): Promise<void> {
@@ -134,17 +174,4 @@ function answer({ reply, failure }: Attempt, result: unknown): void {
   if (!reply || result === undefined) return;
   const earlier = reply.filtered && 'answers' in reply.filtered ? reply.filtered.answers : [];
   reply.filtered = { answers: [...earlier, given] };
-}
-
-/** A queue's handlers, in the order of precedence that Nest gives repeated patterns. */
-export function handlersOf(queue: QueueSettings): NestHandler[] {
-  const handlers = queue.handlers.map((settings) => new NestHandler(settings));
-  const ofKind = (kind: HandlerSettings['patternKind']): NestHandler[] =>
-    handlers.filter(({ settings }) => settings.patternKind === kind);
-  for (const handler of ofKind('event')) {
-    const sharesKey = ({ settings }: NestHandler): boolean =>
-      settings.routingKeys.some((key) => handler.settings.routingKeys.includes(key));
-    handler.twins = ofKind('event').filter((other) => other !== handler && sharesKey(other));
-  }
-  return [...ofKind(undefined), ...ofKind('message').reverse(), ...ofKind('event')];
 }

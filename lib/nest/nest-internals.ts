@@ -1,100 +1,65 @@
-// The two places where Nest has no public hook for a transport. Both act only on this library's own deliveries.
-import { ValidationPipe } from '@nestjs/common';
-import type { ArgumentMetadata, ArgumentsHost } from '@nestjs/common';
-import { RpcContextCreator } from '@nestjs/microservices/context/rpc-context-creator.js';
-import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
-import { RpcExceptionsHandler } from '@nestjs/microservices/exceptions/rpc-exceptions-handler.js';
+// Where Nest has no public way to do what a transport needs. Each use is checked at start-up. See also MethodBinder.
+import type { ModulesContainer } from '@nestjs/core';
+import type { Module } from '@nestjs/core/injector/module.js';
+import { MicroservicesModule } from '@nestjs/microservices/microservices-module.js';
 import { transformPatternToRoute } from '@nestjs/microservices/utils/transform-pattern.utils.js';
-import { EMPTY } from 'rxjs';
 import { SetupError } from '../common/errors.js';
 
-export const HOOKS = Symbol.for('nestjs-warren.hooks');
+/** The method by which a server gets Nest's `ListenersController`. Registered, for the other build of this package. */
+export const ATTACH = Symbol.for('nestjs-warren.attach');
 
-// Kept on Nest's class, since the hooks may have been installed by the other build of this package.
-const LATEST_PIPE = Symbol.for('nestjs-warren.latest-pipe');
-const shared = RpcContextCreator as { [LATEST_PIPE]?: ValidationPipe };
+/** Below that of the root module. */
+const LAST_DISTANCE = -1;
 
-/** What a delivery offers under `HOOKS`. */
-export interface DeliveryHooks {
-  /** Gets an error as it was thrown, before any filter sees it. */
-  onError(error: unknown): void;
-  /** Returns the value for the parameter, or a promise of it. */
-  validate(value: unknown, metadata: ArgumentMetadata): unknown;
+interface ListenerSetup {
+  readonly listenersController: unknown;
+  setupListeners: (this: ListenerSetup, container: unknown, server?: { [ATTACH]?(listeners: unknown): void }) => void;
 }
-
-interface Parameter extends Pick<ArgumentMetadata, 'metatype' | 'data'> {
-  readonly index: number;
-  readonly type: unknown;
-  readonly pipes: readonly unknown[];
-}
-
-type ApplyPipes = (args: unknown[], ...input: unknown[]) => Promise<unknown> | undefined;
-type CreatePipesFn = (pipes: readonly unknown[], parameters: readonly Parameter[]) => ApplyPipes | null;
-type InvokeFilters = (error: unknown, host: ArgumentsHost) => unknown;
 
 export function normalizePattern(pattern: unknown): string {
   return String(transformPatternToRoute(pattern as string));
 }
 
+export function unsupportedNest(change: string): SetupError {
+  return new SetupError(`This release of Nest ${change}; upgrade nestjs-warren, or pin Nest`);
+}
+
+/** Throws unless `root` has a function at each dotted path. */
+export function requireMethods(root: unknown, paths: readonly string[]): void {
+  const valueAt = (path: string): unknown =>
+    path.split('.').reduce((parent, name) => (parent as Record<string, unknown> | undefined)?.[name], root);
+  const missing = paths.filter((path) => typeof valueAt(path) !== 'function');
+  if (missing.length) throw unsupportedNest(`has no ${missing.join(', ')}`);
+}
+
 /**
- * The app's own pipe for the method that Nest is registering now. Undefined for a request-scoped method, whose pipes
- * Nest resolves for each message.
+ * Lets this library's servers register their own handlers. Nest would offer them controllers only, and nothing else
+ * tells which global enhancers apply, since a hybrid app may or may not pass its own on. Other servers are untouched.
  */
-export function takeValidationPipe(): ValidationPipe | undefined {
-  const pipe = shared[LATEST_PIPE];
-  shared[LATEST_PIPE] = undefined;
-  return pipe;
-}
-
-export function installHooks(): void {
-  // Nest turns every error into "Internal server error", or into whatever a filter returns, success included.
-  extend<InvokeFilters>(RpcExceptionsHandler.prototype, 'invokeCustomFilters', (invokeFilters) => {
-    return function (this: unknown, error, host) {
-      const hooks = hooksOf(host.getArgByIndex(1));
-      hooks?.onError(error);
-      const filtered = invokeFilters.call(this, error, host);
-      // Any result keeps Nest's fallback from logging each failure a second time, unthrottled.
-      return hooks ? (filtered ?? EMPTY) : filtered;
-    };
-  });
-
-  // Only here is it known which pipes apply, global ones included, and so whether the app validates by itself.
-  extend<CreatePipesFn>(RpcContextCreator.prototype, 'createPipesFn', (createPipesFn) => {
-    return function (this: unknown, pipes, parameters) {
-      const applyPipes = createPipesFn.call(this, pipes, parameters);
-      shared[LATEST_PIPE] = pipes.find((pipe) => pipe instanceof ValidationPipe);
-      return parameters
-        .filter(({ type }) => type === RpcParamtype.PAYLOAD)
-        .filter((parameter) => ![...pipes, ...parameter.pipes].some((pipe) => pipe instanceof ValidationPipe))
-        .reduce((before, parameter) => before && thenValidate(before, parameter), applyPipes);
-    };
-  });
-}
-
-function thenValidate(before: ApplyPipes, { index, metatype, data }: Parameter): ApplyPipes {
-  const metadata: ArgumentMetadata = { type: 'body', metatype, data };
-  const validate = (args: unknown[], hooks: DeliveryHooks): Promise<unknown> | undefined => {
-    const checked = hooks.validate(args[index], metadata);
-    if (checked instanceof Promise) return checked.then((value: unknown) => (args[index] = value));
-    args[index] = checked;
-    return undefined;
+export function installAttachHook(): void {
+  const prototype = MicroservicesModule.prototype as unknown as ListenerSetup;
+  requireMethods(prototype, ['setupListeners']);
+  const original = prototype.setupListeners;
+  if (ATTACH in original) return;
+  const setupListeners: ListenerSetup['setupListeners'] = function (container, server) {
+    if (server?.[ATTACH]) server[ATTACH](this.listenersController);
+    else original.call(this, container, server);
   };
-  return (args, ...input) => {
-    const pending = before(args, ...input);
-    const hooks = hooksOf(input[1]);
-    if (!hooks) return pending;
-    return pending ? pending.then(() => validate(args, hooks)) : validate(args, hooks);
-  };
+  prototype.setupListeners = Object.assign(setupListeners, { [ATTACH]: true });
 }
 
-function hooksOf(context: unknown): DeliveryHooks | undefined {
-  return (context as { [HOOKS]?: DeliveryHooks } | null | undefined)?.[HOOKS];
+/** Makes Nest initialise a module after all others, and destroy it before them. */
+export function placeLast(module: Module): void {
+  if (typeof module.distance !== 'number') throw unsupportedNest('has no Module.distance');
+  module.distance = LAST_DISTANCE;
 }
 
-function extend<Method extends object>(prototype: object, name: string, wrap: (original: Method) => Method): void {
-  const original = Reflect.get(prototype, name) as Method | undefined;
-  if (typeof original !== 'function') {
-    throw new SetupError(`This release of @nestjs/microservices has no ${name}; upgrade nestjs-warren, or pin Nest`);
+/** Nest orders hooks by falling `hooksPriority`, where it has one, and then by falling distance. */
+export function assertPlacedLast(module: Module, modules: ModulesContainer): void {
+  const priorityOf = (one: Module): number => (one as { hooksPriority?: number }).hooksPriority ?? 0;
+  const comesLater = (other: Module): boolean =>
+    (priorityOf(other) - priorityOf(module) || other.distance - module.distance) < 0;
+  if (module.distance !== LAST_DISTANCE || [...modules.values()].some(comesLater)) {
+    throw unsupportedNest('orders lifecycle hooks in a new way, so handlers could run while providers are not ready');
   }
-  if (!(HOOKS in original)) Reflect.set(prototype, name, Object.assign(wrap(original), { [HOOKS]: true }));
 }

@@ -4,7 +4,6 @@ import type { OnModuleInit, Provider } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { amqpDriver } from '../broker/amqp-driver.js';
 import type { Driver } from '../broker/driver.js';
-import { discover } from './discovery.js';
 import { RmqLifecycleModule } from './lifecycle.module.js';
 import { RmqClient } from './rmq-client.js';
 import { RmqDeadLetters } from './rmq-dead-letters.js';
@@ -12,6 +11,7 @@ import { RmqPublisher } from './rmq-publisher.js';
 import { RmqServer } from './rmq-server.js';
 import { Runtime } from './runtime.js';
 import type { RmqModuleOptions } from './runtime.js';
+import { Subscriber } from './subscription.js';
 import { classesWithRole, RMQ_DRIVER, roleToken } from './tokens.js';
 
 interface Named {
@@ -61,10 +61,11 @@ export class RmqModule implements OnModuleInit, OnApplicationShutdown {
           inject: [OPTIONS, ModulesContainer, RMQ_DRIVER],
           useFactory: (given: RmqModuleOptions | undefined, modules: ModulesContainer, driver: Driver) => {
             const options = given ?? ({} as RmqModuleOptions);
-            return new Runtime(options, discover(modules, name, options), driver);
+            return new Runtime(name, options, modules, driver);
           },
         },
         { provide: SERVER, useExisting: roleToken('server', name) },
+        Subscriber,
         ...services,
       ],
       exports: services,
@@ -77,7 +78,7 @@ export class RmqModule implements OnModuleInit, OnApplicationShutdown {
   ) {}
 
   onModuleInit(): Promise<void> {
-    return this.server.beforeAppInit();
+    return this.server.lifecycle.beforeAppInit();
   }
 
   async onApplicationShutdown(): Promise<void> {

@@ -1,39 +1,40 @@
 import { Logger } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
 import type { Driver } from '../broker/driver.js';
-import type { Link } from '../broker/link.js';
-import { DelayQueue } from '../delay/delay-queue.js';
-import type { DedupeStore } from '../dedupe/dedupe-store.js';
 import { SetupError } from '../common/errors.js';
-import type { ExchangeOptions, QueueSettings } from '../options/handler-options.js';
+import type { DedupeStore } from '../dedupe/dedupe-store.js';
+import { DelayQueue } from '../delay/delay-queue.js';
+import type { QueueSettings } from '../options/handler-options.js';
 import { moduleProblems, withModuleDefaults } from '../options/module-options.js';
 import type { ModuleOptions, ModuleSettings } from '../options/module-options.js';
 import { resolveHandlers } from '../options/resolve-options.js';
-import type { RateLimitStore } from '../rate-limit/rate-limit-store.js';
 import { Producer } from '../publish/producer.js';
-import type { Sender } from '../publish/sender.js';
+import type { RateLimitStore } from '../rate-limit/rate-limit-store.js';
 import { Reporter } from '../telemetry/reporter.js';
-import type { DiscoveredHandler, Discovery } from './discovery.js';
+import { discover } from './discovery.js';
+import type { MethodSite } from './method-binder.js';
 import { checkOutgoing } from './validation/contract-check.js';
 
 export type RmqModuleOptions = ModuleOptions<DedupeStore, RateLimitStore>;
 
-/** What the providers of one `RmqModule` share: its checked options, its reporter and its publishing connection. */
+/** What the providers of one `RmqModule` share: its checked options, its reporter and its publishing side. */
 export class Runtime {
   readonly settings: ModuleSettings<DedupeStore, RateLimitStore>;
-  readonly handlers: readonly DiscoveredHandler[];
+  /** Those of the app's decorated methods. */
   readonly queues: readonly QueueSettings[];
-  readonly exchanges: readonly ExchangeOptions[];
+  /** Where each of those methods is, by the handler's name. */
+  readonly sites: ReadonlyMap<string, MethodSite>;
   readonly reporter = new Reporter(new Logger('RmqServer'));
   readonly producer: Producer;
-  readonly link: Link;
-  readonly sender: Sender;
 
   /** Throws one error that lists every problem with the options. */
   constructor(
+    name: string | undefined,
     options: RmqModuleOptions,
-    discovery: Discovery,
+    readonly modules: ModulesContainer,
     readonly driver: Driver,
   ) {
+    const discovery = discover(modules, name, options);
     const { queues, problems } = resolveHandlers(discovery.handlers, options);
     const all = [
       ...moduleProblems(options).map((problem) => `RmqModule: ${problem}`),
@@ -43,13 +44,12 @@ export class Runtime {
     if (all.length) throw SetupError.listing('nestjs-warren cannot start with these options:', all);
 
     this.settings = withModuleDefaults(options);
-    this.handlers = discovery.handlers;
     this.queues = queues;
+    this.sites = new Map(discovery.handlers.map((handler) => [handler.name, handler.site]));
     this.producer = new Producer(driver, this.settings, this.reporter, {
       checkPayload: checkOutgoing,
       createDelays: (queue, producer) => new DelayQueue(queue, producer),
     });
-    ({ exchanges: this.exchanges, link: this.link, sender: this.sender } = this.producer);
   }
 
   /** Connects, and declares what publishing needs. */

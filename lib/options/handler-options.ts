@@ -37,7 +37,7 @@ export interface MessageInfo {
 
 /** Gets the decoded payload, before validation. */
 // eslint-disable-next-line @typescript-eslint/no-explicit-any -- so that `(order) => order.id` needs no annotation
-export type KeyFunction = (payload: any, message: MessageInfo) => string | number | null | undefined;
+export type KeyFunction = (payload: any, message: MessageInfo) => string | number | bigint | null | undefined;
 
 export interface DedupeOptions {
   /** Default: the message id. */

@@ -35,10 +35,12 @@ export interface PublishExchangeOptions extends ExchangeOptions {
   mandatory?: boolean;
 }
 
+type Urls = string | readonly string[];
+
 /** The stores are type parameters, since the code that defines them lies above this folder. */
 export interface ModuleOptions<Store = unknown, Limiter = unknown> {
-  /** One URL, or the nodes of a cluster. */
-  url: string | readonly string[];
+  /** One URL, or the nodes of a cluster. A function is asked before each attempt to connect. */
+  url: Urls | (() => Urls | Promise<Urls>);
   /** Options for every handler. */
   defaults?: Omit<RmqHandlerOptions, 'name' | 'broker'>;
   /** Options by handler name. They win over the decorator's. */
@@ -132,7 +134,7 @@ export const clientSchema: Schema<RmqClientOptions> = {
 };
 
 const moduleSchema: Schema<ModuleOptions> = {
-  url: urlsRule,
+  url: { ...required(either(urlsRule, func)), secret: true },
   defaults: shape(layerSchema),
   handlers: record,
   exchanges: rule('a list of exchanges', Array.isArray),

@@ -1,15 +1,17 @@
 import { inspect } from 'node:util';
 import { describe, expect, it } from '@jest/globals';
-import { Controller, Injectable, Module } from '@nestjs/common';
+import { Controller, Module } from '@nestjs/common';
 import { Ctx } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
-import { RmqHandler, RmqModule, RmqPublisher, RmqServer } from '../../lib/index.js';
+import { z } from 'zod';
+import { defineMessage, RmqHandler, RmqModule, RmqPublisher, RmqServer } from '../../lib/index.js';
 import { compile, handler, recordingLogger, startWorker } from '../support/app.js';
 import { brokerUrl, openBroker, openProxy } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
 import { latch, waitFor } from '../support/wait.js';
 
 const idle = (options) => handler(options, () => {});
+const contract = (exchange) => defineMessage({ exchange, routingKey: 'a', schema: z.number() });
 const problemsOf = (...args) =>
   (compile as any)(...args).then(
     () => 'it compiled',
@@ -55,6 +57,13 @@ describe('options', () => {
     [{ exchange: 'x', dlx: 'x' }, 'lead dead letters back'],
     [{ exchange: { name: 'x', type: 'direct' } }, 'a direct exchange needs one'],
     [{ queueArguments: { 'x-overflow': 'drop-head' } }, 'which the library manages'],
+    [{ rateLimit: { max: 1, perMs: 1 } }, 'the module has no rateLimitStore'],
+    [{ rateLimit: { max: 1, perMs: 1 }, batch: { size: 5 } }, 'batch cannot be used with rateLimit'],
+    [{ broadcast: true }, 'broadcast needs an exchange'],
+    [{ broadcast: true, exchange: 'x' }, 'broadcast cannot be used with queue'],
+    [{ broadcast: true, exchange: 'x', dedupe: true }, 'broadcast cannot be used with dedupe'],
+    [{ message: contract('x'), routingKey: 'b' }, "routingKey is 'b', but message sets it too"],
+    [{ message: contract('') }, "message is sent straight to the queue 'a'"],
   ])('refuses %j', async (options, problem) => {
     expect(await problemsOf(idle({ queue: 'q', ...options }))).toContain(problem);
   });
@@ -66,17 +75,6 @@ describe('options', () => {
       charge(_order, @Ctx() _delivery) {}
     }
     expect(await problemsOf(Orders)).toContain('Orders.charge: parameter 1 would be undefined; give it @Payload()');
-  });
-
-  it('refuses a handler on a provider', async () => {
-    @Injectable()
-    class Service {
-      @RmqHandler({ queue: 'q' })
-      handle() {}
-    }
-    expect(await problemsOf([], {}, { providers: [Service] })).toContain(
-      'Service.handle: @RmqHandler is on a provider',
-    );
   });
 
   it('takes the queue and the prefetch from an async factory, and stops on a queue that is undefined', async () => {
