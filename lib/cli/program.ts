@@ -2,13 +2,15 @@ import { createRequire } from 'node:module';
 import { Command, InvalidArgumentError, Option } from 'commander';
 import ms from 'ms';
 import { printable } from '../common/reason.js';
-import { Actions } from './actions.js';
-import type { Flags } from './actions.js';
+import { DeadActions } from './dead-actions.js';
+import type { Flags } from './flags.js';
+import { status } from './status.js';
 
 const EPILOGUE = `
 <queue> is always the queue that the messages failed in, not its dead-letter queue.
 
 Examples:
+  warren status billing.orders billing.refunds
   warren dead list billing.orders
   warren dead show billing.orders --reason 'timed out' --limit 3
   warren dead replay billing.orders --newer-than 2h --rate 50
@@ -28,32 +30,48 @@ export function buildProgram(signal: AbortSignal): Command {
     .addHelpText('afterAll', EPILOGUE)
     .exitOverride();
 
-  const add = (parent: Command, name: keyof Actions, description: string): Command =>
-    parent
-      .command(name)
+  const keeping = (command: Command): Command =>
+    command.option(
+      '--from <dead-queue>',
+      'where the dead letters are kept, if dlx.queue is set (default: <queue>.dead)',
+    );
+
+  keeping(program.command('status'))
+    .description('count ready, waiting, suspect and dead messages')
+    .argument('<queue...>')
+    .option(
+      '--wait <step>',
+      'also count the wait queue of this backoffMs step, such as 45s; repeat for several',
+      addStep,
+    )
+    .action((queues: string[], _, command: Command) => status(queues, command.optsWithGlobals<Flags>()));
+
+  const dead = program.command('dead').description('list, show, replay, mend, purge, export or import dead letters');
+  const add = (name: keyof DeadActions, description: string): Command =>
+    keeping(dead.command(name))
       .description(description)
       .argument('<queue>')
-      .option('--from <dead-queue>', 'where the dead letters are kept, if dlx.queue is set (default: <queue>.dead)')
       .action(function (this: Command) {
         const [queue = '', file] = this.args;
-        return new Actions(queue, file, this.optsWithGlobals<Flags>(), signal)[name]();
+        return new DeadActions(queue, file, this.optsWithGlobals<Flags>(), signal)[name]();
       });
 
-  add(program, 'status', 'count ready, suspect and dead messages, and consumers');
-  const dead = program.command('dead').description('list, show, replay, purge, export or import dead letters');
-  filtering(add(dead, 'list', 'group dead letters by reason, with counts and ages'));
-  filtering(add(dead, 'show', 'print dead letters with payload, attempts and last error (default: the first 10)'));
-  changing(filtering(add(dead, 'replay', 'send dead letters back to <queue>, with a fresh retry budget'))).option(
+  filtering(add('list', 'group dead letters by reason, with counts and ages'));
+  filtering(add('show', 'print dead letters with reason, stack and payload (default: the first 10)'));
+  changing(filtering(add('replay', 'send dead letters back to <queue>, with a fresh retry budget'))).option(
     '--rate <per-second>',
     'send no more than this many a second',
     parseRate,
   );
-  changing(filtering(add(dead, 'purge', 'delete dead letters for good')));
-  filtering(add(dead, 'export', 'write dead letters as JSON Lines, and leave them in place')).argument(
+  filtering(add('mend', 'replay one dead letter with another payload'))
+    .argument('<file>', 'holds the new payload')
+    .option('-y, --yes', 'do not ask first');
+  changing(filtering(add('purge', 'delete dead letters for good')));
+  filtering(add('export', 'write dead letters as JSON Lines, and leave them in place')).argument(
     '[file]',
     'a new file (default: standard output)',
   );
-  changing(add(dead, 'import', 'add the lines of an export to the dead letters')).argument('<file>');
+  changing(add('import', 'add the lines of an export to the dead letters')).argument('<file>');
   return program;
 }
 
@@ -61,11 +79,12 @@ function filtering(command: Command): Command {
   return command
     .option('--id <message-id>', 'only this message; repeat for several', (id, ids: string[] = []) => [...ids, id])
     .option('--reason <text>', 'only those whose reason has this text, in any case', parseText)
+    .option('--text <text>', 'only those whose payload has this text, in any case', parseText)
     .option('--routing-key <key>', 'only those first published with this key; * and # work as in a binding')
     .option('--older-than <age>', 'only those dead for at least this long, such as 90s, 15m, 2h or 7d', parseAge)
     .option('--newer-than <age>', 'only those dead for less than this', parseAge)
     .option('--limit <count>', 'only the first so many that match', parseCount)
-    .option('--force', 'read a dead-letter queue whose own delivery limit may delete what is looked at');
+    .option('--force', 'read a quorum queue that this library did not declare; each message is replaced by a copy');
 }
 
 function changing(command: Command): Command {
@@ -81,6 +100,10 @@ function parseAge(text: string): number {
   const age = /^\d.*[a-z]$/i.test(text) ? Math.round(ms(text as ms.StringValue)) : NaN;
   if (Number.isSafeInteger(age)) return age;
   throw new InvalidArgumentError('Use a number and a unit, such as 90s, 15m, 2h or 7d.');
+}
+
+function addStep(text: string, steps: number[] = []): number[] {
+  return [...steps, /^\d{1,15}$/.test(text) ? Number(text) : parseAge(text)];
 }
 
 function parseCount(text: string): number {

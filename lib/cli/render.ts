@@ -1,32 +1,36 @@
 // Results as text for a person. Whatever comes from a message passes through `printable`.
-import { isUtf8 } from 'node:buffer';
 import Table from 'cli-table3';
 import ms from 'ms';
 import type { DeadLetter } from '../operate/dead-letter.js';
 import type { DeadLetterList, QueueStatus } from '../operate/dead-letters.js';
 import { toJson } from '../operate/export-format.js';
+import { payloadOf } from '../operate/payload.js';
 import { printable } from '../common/reason.js';
 import { show } from '../common/schema.js';
 import { HEADER } from '../wire/format.js';
 
-const MAX_GROUPS_SHOWN = 30;
+const LABEL_WIDTH = 11;
+const MAX_GROUPS_SHOWN = 100;
 const MAX_TEXT_SHOWN = 4_000;
 const MAX_BYTES_SHOWN = 64;
 /** Shown in other words, or of no use to the reader. */
 const BOOKKEEPING = /^x-(warren-|death$|(first|last)-death-|(delivery|acquired)-count$)/;
-const HOW_TO_GET_MORE =
-  "The broker does not record a handler's error. Search the app's log by message id or time, or set annotate: true " +
-  'on the handler to keep the error on each dead letter.';
+const SOME_UNEXPLAINED =
+  "Some have no recorded error: the broker alone dead-lettered them, or their note is missing. The app's log may have " +
+  'it under the message id.';
 
 export function counted(count: number): string {
   return `${count.toLocaleString('en-US')} dead letter${count === 1 ? '' : 's'}`;
 }
 
-export function renderStatus(queue: string, { ready, suspect, dead, consumers }: QueueStatus): string {
-  const table = tableOf(['Queue', 'Ready', 'Suspect', 'Dead', 'Consumers']);
-  table.push([printable(queue), ready, suspect ?? 'no queue', dead ?? 'no queue', consumers]);
-  const note = suspect === 1 ? "\nWith orderBy, one suspect is the queue's record of trials, not a message." : '';
-  return table.toString() + note;
+export function renderStatus(rows: readonly (QueueStatus & { queue: string })[]): string {
+  const table = tableOf(['Queue', 'Ready', 'Waiting', 'Suspect', 'Dead', 'Consuming']);
+  for (const { queue, ready, waiting, suspect, dead, busy, consumers } of rows) {
+    const deadText = busy ? `${dead} + some being read` : (dead ?? 'no queue');
+    // The broker counts AMQP consumers, and a process may have any number of those.
+    table.push([printable(queue), ready, waiting, suspect ?? 'no queue', deadText, consumers > 0 ? 'yes' : 'no']);
+  }
+  return table.toString();
 }
 
 export function renderList(queue: string, { total, groups, unannotated, others }: DeadLetterList): string {
@@ -41,7 +45,7 @@ export function renderList(queue: string, { total, groups, unannotated, others }
     total > 0 && rows.map((row, at) => row + reasons[at]).join('\n'),
     groups.length > shown.length && `${groups.length - shown.length} rarer reasons are listed with --json.`,
     others > 0 && `Not counted: ${counted(others)} in the same place that did not fail in this queue.`,
-    unannotated > 0 && HOW_TO_GET_MORE,
+    unannotated > 0 && SOME_UNEXPLAINED,
   ]
     .filter(Boolean)
     .join('\n\n');
@@ -51,14 +55,14 @@ export function renderLetters(letters: readonly DeadLetter[], total: number): st
   return [
     ...letters.map(renderLetter),
     total > letters.length && `These are the first ${letters.length} of ${counted(total)}; raise --limit for more.`,
-    letters.some(({ annotated }) => !annotated) && HOW_TO_GET_MORE,
+    letters.some(({ explained }) => !explained) && SOME_UNEXPLAINED,
   ]
     .filter(Boolean)
     .join('\n\n');
 }
 
 function renderLetter(letter: DeadLetter): string {
-  const { id, exchange, routingKey, deadAt, annotated, attempts, handler, reason, properties } = letter;
+  const { id, exchange, routingKey, deadAt, explained, attempts, handler, reason, stack, properties } = letter;
   const headers = Object.entries(properties.headers ?? {}).filter(
     ([name]) => name === HEADER.shed || !BOOKKEEPING.test(name),
   );
@@ -67,20 +71,26 @@ function renderLetter(letter: DeadLetter): string {
     Published: `to ${exchange === '' ? 'the default exchange' : exchange} with key ${routingKey}`,
     Died: deadAt && `${deadAt.toISOString()} (${ageOf(deadAt)})`,
     Handler: handler,
-    Attempts: attempts > 0 && (annotated ? String(attempts) : `at least ${attempts}`),
+    Attempts: attempts > 0 && (explained ? String(attempts) : `at least ${attempts}`),
     Reason: reason,
     Headers: headers.length > 0 && toJson(Object.fromEntries(headers)),
     Type: [properties.contentType, properties.contentEncoding].filter(Boolean).join(', '),
-    Payload: payloadOf(letter.body),
+    Payload: renderPayload(letter),
   };
-  return Object.entries(facts)
-    .flatMap(([label, value]) => (value ? `${label.padEnd(10)} ${clipped(value)}` : []))
-    .join('\n');
+  const lines = Object.entries(facts).flatMap(([label, value]) =>
+    value ? `${label.padEnd(LABEL_WIDTH)}${clipped(value)}` : [],
+  );
+  // Its first line is the reason.
+  const frames = stack?.split('\n').slice(1) ?? [];
+  const labelled = frames.map((frame, at) => (at === 0 ? 'Stack' : '').padEnd(LABEL_WIDTH) + clipped(frame.trim()));
+  return [...lines, ...labelled].join('\n');
 }
 
-function payloadOf(body: Buffer): string {
-  if (isUtf8(body)) return body.toString() || '(empty)';
-  return `${body.length} bytes: ${body.toString('hex', 0, MAX_BYTES_SHOWN)}${body.length > MAX_BYTES_SHOWN ? '…' : ''}`;
+function renderPayload(letter: DeadLetter): string {
+  const { text, bytes, problem } = payloadOf(letter);
+  if (text !== undefined) return text || '(empty)';
+  const hex = bytes.toString('hex', 0, MAX_BYTES_SHOWN) + (bytes.length > MAX_BYTES_SHOWN ? '…' : '');
+  return `${bytes.length} bytes: ${hex}${problem ? ` (${problem})` : ''}`;
 }
 
 function clipped(text: string): string {

@@ -1,8 +1,15 @@
 import { createInterface } from 'node:readline/promises';
 import { Presets, SingleBar } from 'cli-progress';
+import { toJson } from '../operate/export-format.js';
 import { EXIT, Exit } from './exit.js';
+import type { Flags } from './flags.js';
 
 type OnProgress = (done: number, total: number | undefined) => void;
+
+export function print({ json }: Flags, result: object, text: string): void {
+  const output = json ? toJson(result) : text;
+  if (output) console.log(output);
+}
 
 /** Draws a bar on stderr while `work` runs, if that is a terminal. */
 export async function withProgress<T>(label: string, work: (onProgress: OnProgress) => Promise<T>): Promise<T> {

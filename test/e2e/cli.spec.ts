@@ -1,28 +1,13 @@
-import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { readFile, writeFile } from 'node:fs/promises';
 import { describe, expect, it } from '@jest/globals';
 import { PermanentError } from '../../lib/index.js';
 import { handler, startWorker } from '../support/app.js';
 import { brokerUrl, openBroker } from '../support/broker.js';
-import { cleanUp } from '../support/cleanup.js';
+import { scratchFile, warren } from '../support/dead-letters.js';
 import { range, waitFor } from '../support/wait.js';
 
 const CONTROL_CODE = /(?!\n)[\p{Cc}\u202e]/u;
-
-/** Runs the built command. The promise also has the `child`. */
-function warren(args, env: any = { RABBITMQ_URL: brokerUrl }) {
-  let child;
-  const ended = new Promise<any>((resolve) => {
-    child = execFile(process.execPath, ['dist/esm/cli/main.js', ...args], { env }, (_, stdout, stderr) =>
-      resolve({ code: child.exitCode, stdout, stderr }),
-    );
-  });
-  cleanUp(() => child.kill('SIGKILL'));
-  return Object.assign(ended, { child });
-}
 
 /** Has a worker dead-letter `bodies`, and stops it. */
 async function failed(bodies, annotate = true, propertiesFor: any = (_, n) => ({ messageId: `m${n}` })) {
@@ -43,17 +28,20 @@ describe('the warren command', () => {
       /^2 +\d+s ago +\d+s ago +PermanentError: no stock$/m,
     );
     expect((await warren(['dead', 'show', queue, '--id', 'm1'])).stdout).toMatch(
-      /Id +m1\n.*Attempts +1\nReason +PermanentError: no stock\nPayload +\{"sku":"b"\}\n$/s,
+      /Id +m1\n.*Attempts +1\nReason +PermanentError: no stock\nPayload +\{"sku":"b"\}\nStack +at .*cli\.spec/s,
     );
     const { code, stdout } = await warren(['status', queue, '--json', '--url', brokerUrl], {});
-    expect([code, JSON.parse(stdout)]).toEqual([0, { ready: 0, consumers: 0, suspect: 0, dead: 2 }]);
+    expect([code, JSON.parse(stdout)]).toEqual([
+      0,
+      { queue, ready: 0, waiting: 0, consumers: 0, suspect: 0, dead: 2, busy: false },
+    ]);
   });
 
-  it('says how to learn more of a rejected message, and sends no control code to the terminal', async () => {
+  it('gives the reason of a rejected message, and sends no control code to the terminal', async () => {
     const text = '\u001b[2J\u009b31m\r\u202e';
     const { queue } = await failed([text], false, () => ({ messageId: text, headers: { [text]: text } }));
     const plain = await warren(['dead', 'show', queue]);
-    expect(plain.stdout).toMatch(/at least 1\nReason +rejected\n.*annotate: true/s);
+    expect(plain.stdout).toMatch(/Attempts +1\nReason +PermanentError: no stock\n/);
     const asJson = await warren(['dead', 'show', queue, '--json']);
     expect(JSON.parse(asJson.stdout).messages).toMatchObject([{ id: text, body: text }]);
     expect(plain.stdout + asJson.stdout).not.toMatch(CONTROL_CODE);
@@ -72,9 +60,7 @@ describe('the warren command', () => {
 
   it('mends a payload by export, edit, purge, import and replay', async () => {
     const { broker, queue, dead } = await failed([{ sku: 'typo' }]);
-    const folder = await mkdtemp(join(tmpdir(), 'warren-'));
-    cleanUp(() => rm(folder, { recursive: true }));
-    const file = join(folder, 'letters.jsonl');
+    const file = await scratchFile();
     expect((await warren(['dead', 'export', queue, file, '--id', 'none'])).code).toBe(3);
     expect(existsSync(file)).toBe(false);
     await warren(['dead', 'export', queue, file]);
@@ -89,6 +75,28 @@ describe('the warren command', () => {
     expect((await warren(['dead', 'import', queue, file, '-y'])).stdout).toBe('Imported 1 dead letter.\n');
     expect((await warren(['dead', 'replay', queue, '-y'])).stdout).toBe('Replayed 1 dead letter.\n');
     expect(String((await broker.take(queue))[0].content)).toBe('{"sku":"right"}');
+  });
+
+  it('mends one payload in one step, and refuses to choose among several', async () => {
+    const { broker, queue, dead } = await failed([{ sku: 'typo' }, { sku: 'other' }]);
+    const file = await scratchFile();
+    await writeFile(file, '{"sku":"right"}');
+    expect(await warren(['dead', 'mend', queue, file, '-y'])).toMatchObject({ code: 2 });
+    expect(await warren(['dead', 'mend', queue, file, '--text', 'TYPO', '-y'])).toMatchObject({ code: 0 });
+    expect(String((await broker.take(queue))[0].content)).toBe('{"sku":"right"}');
+    expect(await broker.count(dead)).toBe(1);
+  });
+
+  it('counts several queues, and goes on past a missing one', async () => {
+    const [a, b] = [await failed([1]), await failed([1, 2])];
+    const { code, stdout, stderr } = await warren(['status', a.queue, 'missing', b.queue]);
+    expect(stdout.split('\n').map((line) => line.trim().split(/ +/))).toEqual([
+      ['Queue', 'Ready', 'Waiting', 'Suspect', 'Dead', 'Consuming'],
+      [a.queue, '0', '0', '0', '1', 'no'],
+      [b.queue, '0', '0', '0', '2', 'no'],
+      [''],
+    ]);
+    expect([code, stderr]).toEqual([1, expect.stringContaining("no queue 'missing'")]);
   });
 
   it.each([

@@ -1,37 +1,11 @@
 import { performance } from 'node:perf_hooks';
 import { describe, expect, it, jest } from '@jest/globals';
 import { PermanentError, RmqDeadLetters, TransientError } from '../../lib/index.js';
-import { DEAD_ARGUMENTS } from '../../lib/wire/format.js';
-import { compile, handler, startWorker } from '../support/app.js';
+import { handler, startWorker } from '../support/app.js';
 import { json, openBroker, openProxy } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
+import { ids, named, seeded } from '../support/dead-letters.js';
 import { range, waitFor } from '../support/wait.js';
-
-const ids = (messages) => messages.map(({ properties }) => properties.messageId);
-const named = (numbers) => numbers.map((n) => `m${n}`);
-
-/** A queue without a consumer, and `count` annotated dead letters of it. */
-async function seeded(count, { headersFor = (_n): any => ({}), deadArguments = DEAD_ARGUMENTS, url = undefined } = {}) {
-  const broker = await openBroker();
-  const queue = broker.name();
-  const dead = `${queue}.dead`;
-  await (await broker.channel()).assertQueue(queue);
-  await (await broker.channel()).assertQueue(dead, { arguments: deadArguments });
-  await broker.publishAll('', dead, range(count), (n) => ({
-    messageId: `m${n}`,
-    headers: {
-      'x-warren-queue': queue,
-      'x-warren-exchange': 'orders',
-      'x-warren-routing-key': n % 2 ? 'order.paid' : 'order.created',
-      'x-warren-error': n % 3 ? `Error: no customer c${n}` : 'Error: gateway said 503',
-      'x-warren-dead-at': new Date(Date.now() - (count - n) * 60_000).toISOString(),
-      ...headersFor(n),
-    },
-  }));
-  const { module } = await compile([], url && { url });
-  cleanUp(() => module.close());
-  return { broker, queue, dead, module, letters: module.get(RmqDeadLetters) };
-}
 
 describe('looking at dead letters', () => {
   it('groups by reason, whatever ids the reasons hold', async () => {
@@ -109,9 +83,8 @@ describe('replaying', () => {
     const letters = module.get(RmqDeadLetters);
     await broker.publish(exchange, 'order.created', {}, { messageId: 'm1', headers: { mine: 1 } });
     await waitFor(() => broker.count(`${queue}.dead`));
-    const reason = annotate
-      ? 'TransientError: down at run 2'
-      : 'rejected; an earlier attempt failed with TransientError: down at run 1';
+    await waitFor(() => broker.count(`${queue}.notes`));
+    const reason = 'TransientError: down at run 2';
     expect((await letters.show(queue, { newerThanMs: 60_000 })).messages).toMatchObject([
       { id: 'm1', queue, exchange, routingKey: 'order.created', attempts: 2, annotated: annotate, reason },
     ]);
@@ -217,9 +190,12 @@ describe('purging, exporting and importing', () => {
     const headers = { bytes: Buffer.from([0, 255]), nested: { list: [Buffer.from('a'), 1.5, null, true] } };
     await broker.publishAll('', queue, bodies, (_, n) => ({ messageId: `m${n}`, timestamp: 7, headers }));
     await waitFor(async () => (await broker.count(`${queue}.dead`)) === 4);
+    await waitFor(async () => (await letters.list(queue)).unannotated === 0);
     const look = async () => {
       const { messages } = await letters.show(queue);
-      for (const { properties } of messages) delete properties.headers['x-delivery-count'];
+      for (const { properties } of messages) {
+        for (const count of ['x-delivery-count', 'x-acquired-count']) delete properties.headers[count];
+      }
       return messages;
     };
     const before = await look();

@@ -1,29 +1,20 @@
-import { open, rm, stat } from 'node:fs/promises';
+import { createReadStream } from 'node:fs';
+import { readFile, stat } from 'node:fs/promises';
 import { promisify } from 'node:util';
-import { amqpDriver } from '../broker/amqp-driver.js';
-import { DeadLetters } from '../operate/dead-letters.js';
-import { recordOf, toJson } from '../operate/export-format.js';
-import type { DeadLetterFilter, DeadLetterWork } from '../operate/options.js';
-import { moduleProblems, withModuleDefaults } from '../options/module-options.js';
 import { show } from '../common/schema.js';
+import type { DeadLetters } from '../operate/dead-letters.js';
+import { recordOf } from '../operate/export-format.js';
+import type { ImportResult } from '../operate/import.js';
+import type { DeadLetterFilter, DeadLetterWork } from '../operate/options.js';
 import { EXIT, Exit } from './exit.js';
-import { counted, renderLetters, renderList, renderStatus } from './render.js';
-import { assertCanAsk, confirm, withProgress } from './terminal.js';
+import { brokerFor } from './flags.js';
+import type { Flags } from './flags.js';
+import { writeNewFile } from './new-file.js';
+import { counted, renderLetters, renderList } from './render.js';
+import { assertCanAsk, confirm, print, withProgress } from './terminal.js';
 
-export interface Flags extends Pick<DeadLetterFilter, 'from' | 'id' | 'reason' | 'routingKey' | 'limit' | 'force'> {
-  url?: string;
-  json?: boolean;
-  olderThan?: number;
-  newerThan?: number;
-  rate?: number;
-  dryRun?: boolean;
-  yes?: boolean;
-}
-
-const CONNECT_TIMEOUT_MS = 5_000;
-
-/** One run of the command: a method for each subcommand. Results go to stdout, and all else to stderr. */
-export class Actions {
+/** One run of `warren dead`: a method for each subcommand. Results go to stdout, and all else to stderr. */
+export class DeadActions {
   private readonly letters: DeadLetters;
   private readonly host: string;
   private readonly filter: DeadLetterFilter;
@@ -34,20 +25,9 @@ export class Actions {
     private readonly flags: Flags,
     private readonly signal: AbortSignal,
   ) {
-    const { url, from, id, reason, routingKey, olderThan, newerThan, limit, force } = flags;
-    if (!url) throw new Exit(EXIT.usage, 'Name the broker with --url, or set RABBITMQ_URL');
-    const [problem] = moduleProblems({ url });
-    if (problem) throw new Exit(EXIT.usage, problem.replace(', or a list of them', ''));
-    const settings = withModuleDefaults({ url, connectionName: 'warren', startupTimeoutMs: CONNECT_TIMEOUT_MS });
-    this.letters = new DeadLetters(amqpDriver, settings);
-    const { host, pathname } = new URL(url);
-    this.host = host + pathname;
-    this.filter = { from, id, reason, routingKey, olderThanMs: olderThan, newerThanMs: newerThan, limit, force };
-  }
-
-  async status(): Promise<void> {
-    const status = await this.letters.status(this.queue, { from: this.flags.from });
-    this.print(status, renderStatus(this.queue, status));
+    const { from, id, reason, text, routingKey, olderThan, newerThan, limit, force } = flags;
+    ({ letters: this.letters, host: this.host } = brokerFor(flags));
+    this.filter = { from, id, reason, text, routingKey, olderThanMs: olderThan, newerThanMs: newerThan, limit, force };
   }
 
   async list(): Promise<void> {
@@ -73,6 +53,21 @@ export class Actions {
     if (result.problems.length) throw new Exit(EXIT.failed, result.problems.join('. '));
   }
 
+  async mend(): Promise<void> {
+    const { file = '', queue } = this;
+    const { from, force, yes } = this.flags;
+    if (!yes) assertCanAsk();
+    const payload = await readFile(file);
+    const [fingerprint = '', ...others] = await this.fingerprints();
+    if (others.length > 0) {
+      throw new Exit(EXIT.usage, `${counted(others.length + 1)} match; choose one with --id or another filter`);
+    }
+    const question = `Replay 1 dead letter to ${show(queue)} at ${this.host}, with ${show(file)} as its payload?`;
+    if (!yes) await confirm(question, this.signal);
+    await this.run('Mending', (work) => this.letters.mend(queue, fingerprint, payload, { from, force, ...work }));
+    this.print({ mended: 1 }, 'Replayed 1 dead letter with the new payload.');
+  }
+
   async purge(): Promise<void> {
     const { dryRun } = this.flags;
     const filter = await this.agreedFilter(
@@ -93,22 +88,8 @@ export class Actions {
       return exported;
     };
     if (this.file === undefined) return void (await exportTo(promisify(process.stdout.write.bind(process.stdout))));
-
-    // An earlier export may be the only copy of what was purged. Payloads are for their owner's eyes.
-    const output = await open(this.file, 'wx', 0o600).catch((error: NodeJS.ErrnoException) => {
-      throw error.code === 'EEXIST' ? new Error(`The file ${show(this.file)} exists; name a new one`) : error;
-    });
-    try {
-      const exported = await exportTo((lines) => output.appendFile(lines));
-      await output.sync();
-      this.print({ exported }, `Exported ${counted(exported)} to ${show(this.file)}.`);
-    } catch (error) {
-      // Half an export could be taken for a whole one.
-      await rm(this.file);
-      throw error;
-    } finally {
-      await output.close();
-    }
+    const exported = await writeNewFile(this.file, exportTo);
+    this.print({ exported }, `Exported ${counted(exported)} to ${show(this.file)}.`);
   }
 
   async import(): Promise<void> {
@@ -116,11 +97,10 @@ export class Actions {
     const { from, dryRun, yes } = this.flags;
     if (!dryRun && !yes) assertCanAsk();
     if (!(await stat(file)).isFile()) throw new Exit(EXIT.usage, `${show(file)} is read twice, so it must be a file`);
-    const read = (total?: number): Promise<{ read: number; imported: number }> =>
-      this.run(total ? 'Importing' : 'Checking', async ({ signal, onProgress }) => {
-        const input = await open(file);
+    const read = (total?: number): Promise<ImportResult> =>
+      this.run(total ? 'Importing' : 'Checking', ({ signal, onProgress }) => {
         const options = { from, signal, dryRun: !total, onProgress: (done: number) => onProgress?.(done, total) };
-        return this.letters.import(queue, input.readLines(), options).finally(() => input.close());
+        return this.letters.import(queue, piecesOf(file), options);
       });
     let result = await read();
     if (!dryRun && result.read > 0) {
@@ -130,19 +110,26 @@ export class Actions {
     this.report(result, 'import', 'Imported', result.read, result.imported);
   }
 
-  /** Counts and asks. The filter then takes no more than was agreed to, whatever has arrived meanwhile. */
+  /** Counts and asks. The filter then takes just those that were counted, whatever has come or gone meanwhile. */
   private async agreedFilter(question: (letters: string) => string): Promise<DeadLetterFilter> {
-    if (this.flags.yes || this.flags.dryRun) return this.filter;
+    const { yes, dryRun, from, force } = this.flags;
+    if (yes || dryRun) return this.filter;
     assertCanAsk();
-    const countedAt = Date.now();
-    const { total } = await this.run('Counting', (work) => this.letters.list(this.queue, { ...this.filter, ...work }));
-    this.requireMatch(total);
-    await confirm(question(counted(total)), this.signal);
-    // Ages count from when the question was put.
-    const aged = (ms: number | undefined): number | undefined =>
-      ms === undefined ? undefined : ms + Math.max(0, Date.now() - countedAt);
-    const { olderThanMs, newerThanMs } = this.filter;
-    return { ...this.filter, limit: total, olderThanMs: aged(olderThanMs), newerThanMs: aged(newerThanMs) };
+    const fingerprints = await this.fingerprints();
+    await confirm(question(counted(fingerprints.length)), this.signal);
+    return { from, force, fingerprints };
+  }
+
+  private async fingerprints(): Promise<string[]> {
+    const found: string[] = [];
+    await this.run('Counting', (work) =>
+      this.letters.scan(this.queue, (letters) => found.push(...letters.map(({ fingerprint }) => fingerprint)), {
+        ...this.filter,
+        ...work,
+      }),
+    );
+    this.requireMatch(found.length);
+    return found;
   }
 
   private run<T>(label: string, operation: (work: DeadLetterWork) => Promise<T>): Promise<T> {
@@ -161,7 +148,11 @@ export class Actions {
   }
 
   private print(result: object, text: string): void {
-    const output = this.flags.json ? toJson(result) : text;
-    if (output) console.log(output);
+    print(this.flags, result, text);
   }
+}
+
+/** Opens the file only when it is read, so that a failure to open it has a listener. */
+async function* piecesOf(file: string): AsyncGenerator<Buffer> {
+  yield* createReadStream(file);
 }
