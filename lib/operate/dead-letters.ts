@@ -132,7 +132,10 @@ export class DeadLetters {
       const selection = await Selection.open(session, options);
       if (options.dryRun) return { matched: await selection.count(), purged: 0 };
       const removeAll = async (): Promise<void> => {
-        for await (const matches of selection.take()) await selection.remove(matches);
+        for await (const matches of selection.take()) {
+          await selection.remove(matches);
+          options.onPurged?.(selection.removed);
+        }
       };
       await withTally(removeAll(), 'purged', () => selection.removed);
       return { matched: selection.matched, purged: selection.removed };

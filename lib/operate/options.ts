@@ -38,12 +38,17 @@ export interface DeadLetterFilter extends DeadLetterWork {
   force?: boolean;
 }
 
-export interface PurgeOptions extends DeadLetterFilter {
+interface ChangeOptions extends DeadLetterFilter {
   /** Count, and change nothing. */
   dryRun?: boolean;
 }
 
-export interface ReplayOptions extends PurgeOptions {
+export interface PurgeOptions extends ChangeOptions {
+  /** Told how many have been purged so far. */
+  onPurged?: (count: number) => void;
+}
+
+export interface ReplayOptions extends ChangeOptions {
   /** Messages a second. Default: as fast as the broker confirms them. */
   rate?: number;
   /** Told how many have been replayed so far. */
@@ -84,9 +89,10 @@ export const filterSchema: Schema<DeadLetterFilter> = {
   limit: whole(1, Number.MAX_SAFE_INTEGER),
   force: flag,
 };
-export const purgeSchema: Schema<PurgeOptions> = { ...filterSchema, dryRun: flag };
+const changeSchema: Schema<ChangeOptions> = { ...filterSchema, dryRun: flag };
+export const purgeSchema: Schema<PurgeOptions> = { ...changeSchema, onPurged: func };
 export const replaySchema: Schema<ReplayOptions> = {
-  ...purgeSchema,
+  ...changeSchema,
   rate: rule('a number of messages a second, from 0.01', (value) => Number.isFinite(value) && Number(value) >= 0.01),
   onReplayed: func,
 };

@@ -22,16 +22,17 @@ export function patternOf(reason: string): string {
 export class ReasonGroups {
   private readonly groups = new Map<string, DeadLetterGroup>();
 
-  add({ reason, deadAt }: DeadLetter): void {
+  /** Returns the group that it joins, which later calls go on changing, and that group's lasting key. */
+  add({ reason, deadAt }: Pick<DeadLetter, 'reason' | 'deadAt'>): { key: string; group: DeadLetterGroup } {
     const pattern = patternOf(reason);
     const key = this.groups.size < MAX_GROUPS || this.groups.has(pattern) ? pattern : OTHER_REASONS;
     const group = this.groups.get(key) ?? { reason, count: 0, oldest: deadAt, newest: deadAt };
     this.groups.set(key, group);
     group.count++;
     if (group.reason !== reason || key !== pattern || reason.length > MAX_PATTERN_LENGTH) group.reason = key;
-    if (!deadAt) return;
-    if (!group.oldest || deadAt < group.oldest) group.oldest = deadAt;
-    if (!group.newest || deadAt > group.newest) group.newest = deadAt;
+    if (deadAt && (!group.oldest || deadAt < group.oldest)) group.oldest = deadAt;
+    if (deadAt && (!group.newest || deadAt > group.newest)) group.newest = deadAt;
+    return { key, group };
   }
 
   largestFirst(): DeadLetterGroup[] {
