@@ -80,7 +80,7 @@ export class NestHandler implements Handler {
       createPipes: (create, pipes, parameters) => {
         // The pipes of a request-scoped method come later, and belong to one message.
         if (!this.callback) this.appPipe = pipes.find((pipe) => pipe instanceof ValidationPipe);
-        return withValidation(create, pipes, parameters, () => validator);
+        return withValidation(create, pipes, parameters, validator);
       },
     });
     [this.callback] = this.callbacks.values();
