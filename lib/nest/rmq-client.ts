@@ -2,8 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { ClientProxy, RmqRecord } from '@nestjs/microservices';
 import type { ReadPacket, WritePacket } from '@nestjs/microservices';
 import { defer, distinctUntilChanged, fromEvent, map, merge, mergeMap, Observable, startWith } from 'rxjs';
-import { SetupError } from '../common/errors.js';
-import { problemsIn } from '../common/schema.js';
+import { PublishError, SetupError } from '../common/errors.js';
+import { problemsIn, show } from '../common/schema.js';
 import { isContract } from '../contract/define-message.js';
 import type { InputOf, MessageContract, MessageSchema, OutputOf } from '../contract/define-message.js';
 import { clientSchema } from '../options/module-options.js';
@@ -98,7 +98,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     );
     if (!isContract(pattern)) return replies;
     const { reply } = pattern;
-    return reply ? replies.pipe(mergeMap(async (value) => await checkIncoming(reply, value))) : replies;
+    return reply ? replies.pipe(mergeMap((value) => checkedReply(pattern.routingKey, reply, value))) : replies;
   }
 
   /** Publishes an event at once, and completes on the broker's confirm. */
@@ -121,7 +121,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     const pattern: unknown = packet.pattern;
     const read = isContract(pattern) ? bareReplyIn : packetIn;
     if (isContract(pattern) && !pattern.reply) {
-      throw new SetupError(`The contract of '${pattern.routingKey}' has no reply; give it one, or use emit`);
+      throw new SetupError(`The contract of ${show(pattern.routingKey)} has no reply; give it one, or use emit`);
     }
     const options = this.optionsFor(packet);
     // A request is never sent twice, expires, and fails with its channel, so writing it to disk gains nothing.
@@ -172,6 +172,16 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     // Nest's client sets none, which is part of how an envelope is told from other JSON.
     publication.message.contentType = options.contentType;
     return publication;
+  }
+}
+
+/** Not a `PermanentError`, which would dead-letter the message of a handler that made the call. */
+async function checkedReply(routingKey: string, schema: MessageSchema, value: unknown): Promise<unknown> {
+  try {
+    return await checkIncoming(schema, value);
+  } catch (error) {
+    const problem = `The reply to ${show(routingKey)} does not fit its contract: ${(error as Error).message}`;
+    throw new PublishError('invalid', problem, true);
   }
 }
 

@@ -147,6 +147,28 @@ describe('OpenTelemetry', () => {
     expect(await points('messaging.client.operation.duration')).toHaveLength(101);
   });
 
+  it('counts as sent only what has left the process', async () => {
+    const { publisher, client, points, exchange } = await traced({}, () => {}, { maxPendingPublishes: 1, maxBodyBytes: 99 });
+    await Promise.allSettled(range(3).map((n) => publisher.publish(exchange, 'k', n)));
+    await Promise.allSettled([
+      publisher.publish(exchange, 'k', 'x'.repeat(100)),
+      publisher.publish(exchange, 'k', {}, { expiration: 'soon' }),
+      lastValueFrom(client.to({ exchange }).send('k', 'x'.repeat(100))),
+    ]);
+    expect(await points('messaging.client.sent.messages')).toMatchObject([{ value: 1 }]);
+    const durations = await points('messaging.client.operation.duration');
+    const errors = durations.map(({ attributes }) => attributes['error.type']);
+    expect(errors.sort()).toEqual(['invalid', 'overloaded', 'too-large', undefined]);
+  });
+
+  it('keeps the trace through a delay', async () => {
+    const delayQueue = (await openBroker()).name();
+    const { publisher, spans, exchange } = await traced({}, () => {}, { delayQueue });
+    await publisher.publish(exchange, 'k', {}, { delayMs: 100 });
+    const processed = await waitFor(() => spans('process')[0]);
+    expect(spans('send').map((span) => span.spanContext().spanId)).toEqual([processed.parentSpanContext.spanId]);
+  });
+
   it('counts duplicates, and traces a call that fails', async () => {
     const body = ({ bad }) => bad && Promise.reject(new PermanentError('no'));
     const dedupeStore = new MemoryDedupeStore();

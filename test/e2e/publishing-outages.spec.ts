@@ -126,6 +126,18 @@ describe('on a broker with limits', () => {
     expect(await broker.count(queue)).toBe(50);
   });
 
+  it('a key that a topic permission forbids fails alone, and duplicates none', async () => {
+    const { broker, queue, publisher } = await publishing({}, node.url);
+    const exchange = broker.name('x');
+    await (await broker.channel()).assertExchange(exchange, 'topic');
+    await (await broker.channel()).bindQueue(queue, exchange, '#');
+    await node.ctl('set_topic_permissions', new URL(node.url).username || 'guest', exchange, '^good', '.*');
+    const keyOf = (n) => (n % 50 === 25 ? 'forbidden' : `good.${n < 100 ? n % 3 : n}`);
+    const codes = await Promise.all(range(300).map((n) => codeOf(publisher.publish(exchange, keyOf(n), n))));
+    expect(codes).toEqual(range(300).map((n) => (n % 50 === 25 ? 'refused' : 'confirmed')));
+    expect(await broker.count(queue)).toBe(294);
+  });
+
   it('a stream with a value over that limit ends there with an error', async () => {
     const queue = (await openBroker(node.url)).name();
     const stream = handler({ queue }, () => of(1, oversize, 3));
