@@ -1,73 +1,94 @@
-import { inspect } from 'node:util';
+import { nextTick } from 'node:process';
+import { RedisScripts } from '../common/redis-scripts.js';
+import type { IoRedisClient, NodeRedisClient, RedisStoreOptions } from '../common/redis-scripts.js';
 import type { ClaimResult, ClaimTerms, DedupeKey, DedupeStore } from './dedupe-store.js';
 import { claimCell } from './leased-claim.js';
-import { answerWithin, DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, positive } from './limits.js';
 import { CLAIMED, DEFAULT_REDIS_PREFIX, digestOf } from './record-format.js';
 
-/** The part of an `ioredis` client that the store uses. */
-export interface IoRedisClient {
-  readonly status: string;
-  eval(script: string, keyCount: number, ...keysAndArguments: string[]): Promise<unknown>;
+export interface RedisDedupeStoreOptions extends RedisStoreOptions {
+  /** For a sharding proxy that sends a script to the shard of its first key, as twemproxy does. Default: false. */
+  readonly oneKeyPerCall?: boolean;
 }
 
-/** The part of a `redis` (node-redis) client that the store uses. */
-export interface NodeRedisClient {
-  readonly isOpen: boolean;
-  eval(script: string, options: { keys: string[]; arguments: string[] }): Promise<unknown>;
+/** One step of a `RecordCell`. */
+interface Step {
+  readonly digest: string;
+  /** A claim or a finished record. */
+  readonly record: string;
+  /** 0 frees the claim. */
+  readonly lifeMs: number;
+  resolve(held: string): void;
+  reject(error: unknown): void;
 }
 
-export interface RedisDedupeStoreOptions {
-  /** Starts every key. Default: `warren:dedupe:`. */
-  readonly prefix?: string;
-  /** How long to wait for Redis, whose clients hold commands back while they are offline. Default: 5,000. */
-  readonly timeoutMs?: number;
-}
+/** Redis does nothing else while a script runs. */
+const MAX_STEPS_PER_CALL = 256;
+/** How Redis Cluster, and the hosted services that shard, refuse a script whose keys are on several shards. */
+const CROSS_SLOT = /CROSSSLOT|same (hash )?slot/i;
 
-// Sent whole, not by hash: they are short, and one round trip is then enough after a restart or a failover too.
-// Each can run twice with the same result, since a client may send a command again when it reconnects.
-const HOLD = `local record = redis.call('GET', KEYS[1]) or ARGV[1]
-if record == ARGV[1] then redis.call('SET', KEYS[1], record, 'PX', ARGV[2]) end
-return record`;
-const FINISH = `local record = redis.call('GET', KEYS[1])
-if not record or record:find('^${CLAIMED}') then redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2]) end`;
-const FREE = `if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end`;
+// Takes the steps in order, and gives for each what stood in the way of its record, or else nil.
+// It can run twice with the same result, since a client may send a command again when it reconnects.
+// A key of another type gives its error's text, which is no record, and so fails its own step alone.
+const TAKE_STEPS = `local answers = {}
+local function isClaim(record) return record:sub(1, ${CLAIMED.length}) == '${CLAIMED}' end
+for at, key in ipairs(KEYS) do
+  local record, life = ARGV[2 * at - 1], ARGV[2 * at]
+  local held = redis.pcall('GET', key)
+  if type(held) == 'table' then held = held.err end
+  answers[at] = false
+  if life == '0' then
+    if held == record then redis.call('DEL', key) end
+  elseif not held or held == record or (isClaim(held) and not isClaim(record)) then
+    redis.call('SET', key, record, 'PX', life)
+  else
+    answers[at] = held
+  end
+end
+return answers`;
 
 /** Keeps dedupe records in Redis. The app owns the client: it connects it, hears its errors and closes it. */
 export class RedisDedupeStore implements DedupeStore {
-  private readonly prefix: string;
-  private readonly timeoutMs: number;
+  private readonly scripts: RedisScripts;
+  private stepsPerCall: number;
+  /** The steps of this tick, which go to Redis together. */
+  private unsent: Step[] = [];
 
-  constructor(
-    private readonly client: IoRedisClient | NodeRedisClient,
-    { prefix = DEFAULT_REDIS_PREFIX, timeoutMs = DEFAULT_TIMEOUT_MS }: RedisDedupeStoreOptions = {},
-  ) {
-    if (typeof client?.eval !== 'function') {
-      throw new TypeError('RedisDedupeStore takes a client: new Redis(url) of ioredis, or createClient() of redis.');
-    }
-    if (typeof prefix !== 'string') {
-      throw new TypeError(`RedisDedupeStore: prefix must be a string, not ${inspect(prefix)}.`);
-    }
-    this.prefix = prefix;
-    this.timeoutMs = positive('RedisDedupeStore: timeoutMs', timeoutMs, MAX_TIMER_MS);
+  constructor(client: IoRedisClient | NodeRedisClient, options: RedisDedupeStoreOptions = {}) {
+    this.scripts = new RedisScripts('RedisDedupeStore', client, DEFAULT_REDIS_PREFIX, options);
+    this.stepsPerCall = options.oneKeyPerCall ? 1 : MAX_STEPS_PER_CALL;
   }
 
   claim(key: DedupeKey, terms: ClaimTerms): Promise<ClaimResult> {
-    const name = this.prefix + digestOf(key);
-    return claimCell(
-      {
-        hold: async (claim, leaseMs) => String(await this.run(HOLD, name, claim, String(leaseMs))),
-        finish: (record, ttlMs) => this.run(FINISH, name, record, String(ttlMs)),
-        free: (claim) => this.run(FREE, name, claim),
-      },
-      terms,
-    );
+    const digest = digestOf(key);
+    const take = (record: string, lifeMs = 0): Promise<string> =>
+      new Promise((resolve, reject) => {
+        if (this.unsent.push({ digest, record, lifeMs, resolve, reject }) === 1) nextTick(this.flush);
+      });
+    return claimCell({ hold: take, finish: take, free: take }, terms);
   }
 
-  private run(script: string, key: string, ...args: string[]): Promise<unknown> {
-    const request =
-      'isOpen' in this.client
-        ? this.client.eval(script, { keys: [key], arguments: args })
-        : this.client.eval(script, 1, key, ...args);
-    return answerWithin(this.timeoutMs, 'Redis', request);
+  private readonly flush = (): void => {
+    const steps = this.unsent;
+    this.unsent = [];
+    this.send(steps);
+  };
+
+  private send(steps: readonly Step[]): void {
+    const size = this.stepsPerCall;
+    for (let at = 0; at < steps.length; at += size) void this.call(steps.slice(at, at + size));
+  }
+
+  private async call(steps: readonly Step[]): Promise<void> {
+    const digests = steps.map(({ digest }) => digest);
+    const args: string[] = [];
+    for (const { record, lifeMs } of steps) args.push(record, String(lifeMs));
+    try {
+      const answers = (await this.scripts.run(TAKE_STEPS, digests, args)) as (string | null)[];
+      steps.forEach((step, at) => step.resolve(answers[at]?.toString() ?? step.record));
+    } catch (error) {
+      if (steps.length === 1 || !CROSS_SLOT.test(String(error))) return steps.forEach((step) => step.reject(error));
+      this.stepsPerCall = 1;
+      this.send(steps);
+    }
   }
 }
