@@ -1,14 +1,16 @@
 // Packs HEAD, lints the tarball, and runs the apps in test/consumers on it and on an install from a git URL.
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
-import { cpSync, existsSync, readdirSync, symlinkSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { connect } from 'amqplib';
 import { Workspace } from './services/workspace.js';
 
 const ROOT = fileURLToPath(new URL('..', import.meta.url));
-const APPS = ['nest12-esm', 'nest11-cjs'];
+/** It runs on the oldest Nest that the peer range allows. */
+const OLDEST_APP = 'nest11-cjs';
+const APPS = ['nest12-esm', OLDEST_APP];
 const NOT_NEEDED = ['@opentelemetry/api', 'amqp-connection-manager', 'ioredis', 'pg', 'redis'];
 const NPM_FLAGS = ['--no-audit', '--no-fund', '--prefer-offline'];
 const STEP_TIMEOUT_MS = 600_000;
@@ -74,17 +76,29 @@ async function tryApp(app, source, label) {
   await run(folder, ['npm', 'install', ...NPM_FLAGS, source]);
   const extras = NOT_NEEDED.filter((name) => existsSync(join(folder, 'node_modules', name)));
   assert.deepEqual(extras, [], `The install brought in ${extras.join(', ')}`);
+  if (app === OLDEST_APP) assertOldestNest(folder);
   assert.match(await run(folder, ['node_modules/.bin/warren', '--help']), /Usage: warren/);
 
   const queue = `test.package.${randomBytes(5).toString('hex')}`;
   await run(folder, ['npm', 'test'], { QUEUE: queue }).finally(() => deleteTopology(queue));
 }
 
+/** @param {string} folder */
+function assertOldestNest(folder) {
+  const manifestOf = (/** @type {string} */ name) =>
+    JSON.parse(readFileSync(join(folder, 'node_modules', name, 'package.json'), 'utf8'));
+  for (const [name, range] of Object.entries(manifestOf('nestjs-warren').peerDependencies)) {
+    if (!name.startsWith('@nestjs/')) continue;
+    const [oldest] = /[\d.]+/.exec(range) ?? [];
+    assert.equal(manifestOf(name).version, oldest, `Pin ${name} to ${oldest} in test/consumers/${OLDEST_APP}`);
+  }
+}
+
 /** @param {string} queue */
 async function deleteTopology(queue) {
   const connection = await connect(/** @type {string} */ (url));
   const channel = await connection.createChannel();
-  for (const suffix of ['', '.dead', '.suspect']) await channel.deleteQueue(queue + suffix);
+  for (const suffix of ['', '.dead', '.suspect', '.notes']) await channel.deleteQueue(queue + suffix);
   for (const suffix of ['', '.dead']) await channel.deleteExchange(queue + suffix);
   await connection.close();
 }
