@@ -1,10 +1,12 @@
 import type { INestApplication, INestApplicationContext, INestMicroservice } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import type { QueueHealth } from '../consume/registry.js';
 import { serversIn } from '../nest/lifecycle.module.js';
 import type { RmqServer } from '../nest/rmq-server.js';
 import { RMQ_DRIVER } from '../nest/tokens.js';
 import type { MessageEvent } from '../telemetry/events.js';
-import type { Journal } from './journal.js';
+import type { MessageTracker } from './message-tracker.js';
+import { RESULTS } from './tracked-message.js';
 
 /** What the kit uses of a `TestingModule`, so that it need not import @nestjs/testing. */
 export interface CompiledModule extends Pick<INestApplicationContext, 'get' | 'close'> {
@@ -23,7 +25,10 @@ export type Configure<App> = (app: App) => unknown;
 
 type App = Pick<INestApplicationContext, 'get' | 'close'>;
 
-const RESULTS = ['handled', 'retry', 'deadLetter', 'requestFailed', 'duplicate'] as const;
+export interface HybridOptions {
+  /** As in `connectMicroservice`: global pipes, guards, interceptors and filters reach handlers. Default false. */
+  inheritAppConfig?: boolean;
+}
 
 /** The apps under test. */
 export class Apps {
@@ -31,11 +36,20 @@ export class Apps {
 
   constructor(
     private readonly driver: object,
-    private readonly journal: Journal,
+    private readonly tracker: MessageTracker,
   ) {}
 
   get servers(): RmqServer[] {
     return [...this.serversByApp.values()].flat();
+  }
+
+  /** Those that have not begun to shut down. */
+  get runningServers(): RmqServer[] {
+    return this.servers.filter(({ lifecycle }) => !lifecycle.isClosing);
+  }
+
+  get queues(): [name: string, health: QueueHealth][] {
+    return this.servers.flatMap((server) => Object.entries(server.health().queues));
   }
 
   async startWorker(builder: ModuleBuilder, configure?: Configure<INestMicroservice>): Promise<INestMicroservice> {
@@ -50,11 +64,17 @@ export class Apps {
     return app;
   }
 
-  async startHybrid(builder: ModuleBuilder, configure?: Configure<INestApplication>): Promise<INestApplication> {
+  async startHybrid(
+    builder: ModuleBuilder,
+    configure?: Configure<INestApplication>,
+    options?: HybridOptions,
+  ): Promise<INestApplication> {
     const app = (await this.compile(builder)).createNestApplication();
     this.watch(app);
     await configure?.(app);
-    for (const strategy of this.serversOf(app)) app.connectMicroservice({ strategy }, { inheritAppConfig: true });
+    // Where the app's own bootstrap has connected servers, the kit adds nothing that production would lack.
+    const unconnected = app.getMicroservices().length ? [] : this.serversOf(app);
+    for (const strategy of unconnected) app.connectMicroservice({ strategy }, options);
     await app.startAllMicroservices();
     return app.init();
   }
@@ -64,17 +84,16 @@ export class Apps {
     const servers = this.serversOf(app);
     this.serversByApp.set(app, servers);
     for (const server of servers) {
-      for (const queue of Object.keys(server.health().queues)) this.journal.follow(queue);
       for (const result of RESULTS)
-        server.on(result, (event: MessageEvent) => this.journal.attempted({ ...event, result }));
+        server.on(result, (event: MessageEvent) => this.tracker.attempted({ ...event, result }));
     }
   }
 
   /** One that the test has closed is left alone, as Nest would run its shutdown hooks again. */
   async close(): Promise<void> {
-    const isStopped = (server: RmqServer): boolean =>
-      Object.values(server.health().queues).some(({ state }) => state === 'stopped');
-    const running = [...this.serversByApp].filter(([, servers]) => !servers.some(isStopped));
+    const running = [...this.serversByApp].filter(([, servers]) =>
+      servers.every(({ lifecycle }) => !lifecycle.isClosing),
+    );
     this.serversByApp.clear();
     await Promise.all(running.map(([app]) => app.close()));
   }

@@ -4,9 +4,9 @@ import type { Origin } from '../wire/history.js';
 import type { Headers, Properties } from '../wire/message.js';
 
 /** A message as a test sees it. */
-export interface KitMessage extends Origin {
+export interface KitMessage<Payload = unknown> extends Origin {
   /** Decoded by the built-in rules. The bytes, where those cannot decode it. */
-  readonly payload: unknown;
+  readonly payload: Payload;
   readonly body: Buffer;
   readonly messageId: string | undefined;
   readonly headers: Headers;

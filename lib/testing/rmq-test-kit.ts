@@ -5,28 +5,33 @@ import { sleep } from '../common/timing.js';
 import type { ExchangeOptions } from '../options/handler-options.js';
 import { exchangeOf } from '../options/resolve-options.js';
 import { show } from '../common/schema.js';
-import { compose } from '../publish/compose.js';
-import type { PublishOptions } from '../publish/compose.js';
+import { exchangeOf as exchangeOfContract, isContract } from '../contract/define-message.js';
+import type { InputOf, MessageContract, MessageSchema } from '../contract/define-message.js';
+import type { PublishArguments } from '../publish/producer.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
 import { Apps } from './apps.js';
-import type { Configure, ModuleBuilder } from './apps.js';
-import { Backlog } from './backlog.js';
+import type { Configure, HybridOptions, ModuleBuilder } from './apps.js';
+import { PendingWork } from './pending-work.js';
 import { ManualClock, runningClock, waitOn } from './clock.js';
 import { IsolatedBroker } from './isolated-broker.js';
-import { Journal } from './journal.js';
+import { MessageTracker } from './message-tracker.js';
 import { kitMessage } from './kit-message.js';
 import type { KitMessage } from './kit-message.js';
 import { checkKitOptions, DEFAULT_TIMEOUT_MS } from './kit-options.js';
 import type { RmqTestKitOptions } from './kit-options.js';
+import { composeForKit } from './kit-publish.js';
+import type { KitPublishOptions } from './kit-publish.js';
 import { MemoryBroker } from './memory/memory-broker.js';
-import { Outsider, topologyFrom } from './outsider.js';
-import type { Attempt, Fate, Trail } from './trail.js';
-import { Wiretap } from './wiretap.js';
+import { KitConnection, topologyFrom } from './kit-connection.js';
+import type { Attempt, Fate, TrackedMessage } from './tracked-message.js';
+import { AppConnections } from './app-connections.js';
 
 export interface FateOptions {
   /** Needed where the message reaches the handlers of several queues. */
   queue?: string;
 }
+
+type DeliverOptions = KitPublishOptions & FateOptions;
 
 export interface QueueBinding {
   exchange: string | ExchangeOptions;
@@ -39,13 +44,17 @@ const MAX_LISTED = 20;
 
 /** Runs an app on a broker of its own, in memory or real, and tells what became of its messages. One per test. */
 export class RmqTestKit implements Driver {
+  /** @internal Its apps live and crash together, and apart from those of other kits. */
+  process = {};
+
+  private readonly startedAt = Date.now();
   private readonly clock: ManualClock | undefined;
   private readonly broker: MemoryBroker | IsolatedBroker;
-  private readonly journal: Journal;
-  private readonly wiretap: Wiretap;
-  private readonly outsider: Outsider;
+  private readonly tracker: MessageTracker;
+  private readonly connections: AppConnections;
+  private readonly client: KitConnection;
   private readonly apps: Apps;
-  private readonly backlog: Backlog;
+  private readonly pending: PendingWork;
   private readonly timeoutMs: number;
   private readonly releases: Promise<void>[] = [];
   private closing: Promise<void> | undefined;
@@ -56,30 +65,49 @@ export class RmqTestKit implements Driver {
     this.timeoutMs = options.timeoutMs ?? DEFAULT_TIMEOUT_MS;
     this.clock = options.clock === 'running' ? undefined : new ManualClock();
     this.broker = url ? new IsolatedBroker(url) : new MemoryBroker(this.clock ?? runningClock, counting);
-    this.journal = new Journal(this.clock && this.park.bind(this));
-    this.wiretap = new Wiretap(this.broker, this.journal);
-    this.outsider = new Outsider(this.broker, url ?? 'amqp://memory', this.timeoutMs);
-    this.apps = new Apps(this, this.journal);
-    this.backlog = new Backlog(this.journal, this.apps, this.wiretap, this.outsider);
+    this.tracker = new MessageTracker({
+      handlerQueues: () => this.apps.queues.map(([name]) => name),
+      startWait: this.clock && this.startWait.bind(this),
+    });
+    this.connections = new AppConnections(this.broker, this.tracker);
+    this.client = new KitConnection(this.broker, url ?? 'amqp://memory', this.timeoutMs);
+    this.apps = new Apps(this, this.tracker);
+    this.pending = new PendingWork(this.tracker, this.apps, this.connections, this.client, !!this.clock);
   }
 
   /** What the apps have published and the broker has taken, oldest first. Retries and replies are not in it. */
   get published(): KitMessage[] {
-    return this.journal.published.map(({ exchange, routingKey, body, mandatory, ...properties }) =>
+    return this.tracker.published.map(({ exchange, routingKey, body, mandatory, ...properties }) =>
       kitMessage({ exchange, routingKey }, body, properties),
     );
   }
 
+  /** The part of `published` that went where a contract says. */
+  publishedAs<Schema extends MessageSchema>(contract: MessageContract<Schema>): KitMessage<InputOf<Schema>>[] {
+    const { name } = exchangeOfContract(contract);
+    const matching = this.published.filter((one) => one.exchange === name && one.routingKey === contract.routingKey);
+    return matching as KitMessage<InputOf<Schema>>[];
+  }
+
+  /** Milliseconds since 1970 on the kit's clock, which `deliverAt` is compared with. */
+  now(): number {
+    return this.clock ? this.startedAt + this.clock.now : Date.now();
+  }
+
   /** Starts what `Test.createTestingModule` returned as a microservice, on this kit's broker. */
   async startWorker(builder: ModuleBuilder, configure?: Configure<INestMicroservice>): Promise<INestMicroservice> {
-    await this.outsider.connect();
+    await this.client.connect();
     return this.apps.startWorker(builder, configure);
   }
 
-  /** The same beside HTTP, with `inheritAppConfig`. It listens on no port. */
-  async startHybrid(builder: ModuleBuilder, configure?: Configure<INestApplication>): Promise<INestApplication> {
-    await this.outsider.connect();
-    return this.apps.startHybrid(builder, configure);
+  /** The same beside HTTP, on no port. It connects the servers, unless `configure` has connected any. */
+  async startHybrid(
+    builder: ModuleBuilder,
+    configure?: Configure<INestApplication>,
+    options?: HybridOptions,
+  ): Promise<INestApplication> {
+    await this.client.connect();
+    return this.apps.startHybrid(builder, configure, options);
   }
 
   /** For an app that the test builds and starts by itself. The kit closes it. */
@@ -88,22 +116,32 @@ export class RmqTestKit implements Driver {
   }
 
   /** Publishes as another service would. Resolves to the message's id once the broker has it. */
-  async publish(exchange: string, routingKey: string, payload: unknown, options: PublishOptions = {}): Promise<string> {
-    const message = compose(exchange, routingKey, payload, options);
+  publish<Schema extends MessageSchema>(
+    contract: MessageContract<Schema>,
+    payload: InputOf<Schema>,
+    options?: KitPublishOptions,
+  ): Promise<string>;
+  publish(exchange: string, routingKey: string, payload: unknown, options?: KitPublishOptions): Promise<string>;
+  async publish(...args: PublishArguments): Promise<string> {
+    const message = await composeForKit(args);
     const messageId = message.messageId as string;
-    this.journal.forgetEnded(messageId);
-    await this.outsider.send(message);
+    this.tracker.forgetEnded(messageId);
+    await this.client.send(message);
     return messageId;
   }
 
   /** Publishes, and moves the clock past each wait until the message has a fate. */
-  async deliver(
-    exchange: string,
-    routingKey: string,
-    payload: unknown,
-    { queue, ...options }: PublishOptions & FateOptions = {},
-  ): Promise<Fate> {
-    return this.awaitFate(await this.publish(exchange, routingKey, payload, options), queue, this.clock);
+  deliver<Schema extends MessageSchema>(
+    contract: MessageContract<Schema>,
+    payload: InputOf<Schema>,
+    options?: DeliverOptions,
+  ): Promise<Fate>;
+  deliver(exchange: string, routingKey: string, payload: unknown, options?: DeliverOptions): Promise<Fate>;
+  async deliver(...args: PublishArguments): Promise<Fate> {
+    const optionsAt = isContract(args[0]) ? 2 : 3;
+    const { queue, ...options } = (args[optionsAt] ?? {}) as DeliverOptions;
+    const message = Object.assign([...args], { [optionsAt]: options }) as Parameters<RmqTestKit['publish']>;
+    return this.awaitFate(await this.publish(...message), queue, this.clock);
   }
 
   /** Resolves when the message has been acked or dead-lettered. It does not move the clock. */
@@ -113,12 +151,12 @@ export class RmqTestKit implements Driver {
 
   /** The runs of a message that have ended so far. */
   attempts(messageId: string): Attempt[] {
-    return this.journal.trailsOf(messageId).flatMap(({ attempts }) => attempts);
+    return this.tracker.withId(messageId).flatMap(({ attempts }) => attempts);
   }
 
   /** Resolves when nothing more happens until the clock moves or the test acts. */
   idle(): Promise<void> {
-    return this.until('the app to be idle', () => this.backlog.ofAll());
+    return this.until('the app to be idle', () => this.pending.ofAll());
   }
 
   /** Moves the clock, letting the app fall idle before, after, and at each retry on the way. */
@@ -137,73 +175,74 @@ export class RmqTestKit implements Driver {
     const exchanges = binding ? [exchangeOf(binding.exchange)] : [];
     const to = { destination: name, destinationType: 'queue', routingKey: binding?.routingKey ?? '#' } as const;
     const bindings = exchanges.map((exchange) => ({ source: exchange.name, ...to }));
-    await this.outsider.declare({ exchanges, queues: [{ name, arguments: {} }], bindings });
+    await this.client.declare({ exchanges, queues: [{ name, arguments: {} }], bindings });
   }
 
   /** Imports the output of `RmqServer.definitions()`, for an app with `declare: false`. */
   async declare(definitions: RmqDefinitions): Promise<void> {
     const { exchanges, queues, bindings } = topologyFrom(definitions);
-    for (const binding of bindings) this.journal.bound(binding);
-    await this.outsider.declare({ exchanges, bindings, queues: queues.map((queue) => this.journal.declaring(queue)) });
+    for (const binding of bindings) this.tracker.bound(binding);
+    await this.client.declare({ exchanges, bindings, queues: queues.map((queue) => this.tracker.declaring(queue)) });
   }
 
   /** Removes and returns the messages that are ready in a queue. */
   async take(queue: string): Promise<KitMessage[]> {
-    const messages = await this.outsider.takeAll(queue);
-    this.journal.countDead(queue, -messages.length);
+    const messages = await this.client.takeAll(queue);
+    this.tracker.countDead(queue, -messages.length);
     return messages.map(({ fields, content, properties }) => kitMessage(fields, content, properties));
   }
 
   /** Forces a redelivery of finished work: the connections drop in place of the next ack. */
   loseNextAck(): void {
-    this.wiretap.losesNextAck = true;
+    this.connections.losesNextAck = true;
   }
 
   /** The broker takes back what the apps hold, and they connect again. */
   dropConnections(): Promise<void> {
-    return this.wiretap.dropAll();
+    return this.connections.dropAll();
   }
 
   /** To the broker, the process dies: the apps are cut off at once, then closed. Start a fresh one afterwards. */
   async crash(): Promise<void> {
-    this.wiretap.isDown = true;
+    this.connections.isDown = true;
     try {
-      await this.wiretap.dropAll();
+      await this.connections.dropAll();
       await this.apps.close();
     } finally {
-      this.wiretap.isDown = false;
+      this.connections.isDown = false;
+      this.process = {};
     }
   }
 
   /** Closes the apps, and deletes all that they and the kit made on a real broker. */
   close(): Promise<void> {
     return (this.closing ??= this.apps.close().finally(async () => {
-      this.wiretap.isDown = true;
-      await Promise.all([this.wiretap.dropAll(), this.outsider.close()]);
+      this.connections.isDown = true;
+      await Promise.all([this.connections.dropAll(), this.client.close()]);
       if ('cleanUp' in this.broker) await this.broker.cleanUp();
     }));
   }
 
   /** Called by the library. */
   connect(url: string, options: ConnectOptions): Promise<Connection> {
-    return this.wiretap.connect(url, options);
+    return this.connections.connect(url, options);
   }
 
   /** Called by the library. */
   async wait(ms: number, signal: AbortSignal): Promise<void> {
     if (!this.clock) return this.broker.wait(ms, signal);
-    this.backlog.holds++;
+    this.pending.holds++;
     await waitOn(this.clock, ms, signal);
-    this.backlog.holds--;
-    this.journal.activity++;
+    this.pending.holds--;
+    this.tracker.activity++;
   }
 
-  private park(trail: Trail, waitQueue: string, ms: number): void {
-    trail.parked++;
+  private startWait(tracked: TrackedMessage, waitQueue: string, ms: number): void {
+    tracked.waiting++;
     this.clock?.after(ms, () => {
-      trail.parked--;
-      trail.due++;
-      this.releases.push(this.outsider.expireHead(waitQueue));
+      tracked.waiting--;
+      tracked.due++;
+      this.releases.push(this.client.expireHead(waitQueue));
     });
   }
 
@@ -214,18 +253,19 @@ export class RmqTestKit implements Driver {
   }
 
   private async awaitFate(messageId: string, queue: string | undefined, clock: ManualClock | undefined): Promise<Fate> {
-    const trails = (): Trail[] => this.journal.trailsOf(messageId).filter((trail) => !queue || trail.queue === queue);
+    const messages = (): TrackedMessage[] =>
+      this.tracker.withId(messageId).filter((tracked) => !queue || tracked.queue === queue);
     await this.until(`the fate of message ${messageId}`, async () => {
-      const pending = await this.backlog.ofMessage(messageId, queue);
-      if (!pending.length || !clock || (await this.backlog.ofAll()).length) return pending;
+      const pending = await this.pending.ofMessage(messageId, queue);
+      if (!pending.length || !clock || (await this.pending.ofAll()).length) return pending;
       // It may have ended while the app was falling idle, and the clock must then stay where it is.
-      const left = await this.backlog.ofMessage(messageId, queue);
+      const left = await this.pending.ofMessage(messageId, queue);
       if (left.length) await this.step(clock);
       return left;
     });
-    const [first, ...others] = trails();
+    const [first, ...others] = messages();
     if (!others.length) return first?.fate as Fate;
-    const queues = trails().map((trail) => trail.queue);
+    const queues = messages().map((tracked) => tracked.queue);
     throw new Error(`Message ${messageId} reached several queues; pass { queue }, with one of: ${queues.join(', ')}`);
   }
 
@@ -235,7 +275,7 @@ export class RmqTestKit implements Driver {
     for (let pending = await look(); pending.length; pending = await look()) {
       if (this.closing) throw new Error(`The kit was closed while it waited for ${goal}`);
       if (performance.now() > deadline) {
-        const lines = [...new Set([...pending, ...this.backlog.resting(), ...(await this.backlog.ofAll())])];
+        const lines = [...new Set([...pending, ...this.pending.resting(), ...(await this.pending.ofAll())])];
         const rest = lines.length > MAX_LISTED ? [`and ${lines.length - MAX_LISTED} more`] : [];
         const heading = `Waited ${this.timeoutMs} ms (timeoutMs) for ${goal}. Still pending:`;
         throw new Error([heading, ...lines.slice(0, MAX_LISTED), ...rest].join('\n  - '));

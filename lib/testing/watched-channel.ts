@@ -2,7 +2,7 @@ import type { Channel, ChannelOptions, Connection, QueueCounts } from '../broker
 import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
-import type { Journal, PublishResult } from './journal.js';
+import type { MessageTracker, PublishResult } from './message-tracker.js';
 import { closedError } from './memory/memory-channel.js';
 import { Unsettled } from './unsettled.js';
 import type { Verdict } from './unsettled.js';
@@ -14,18 +14,18 @@ interface Publish {
 }
 
 export interface ChannelOwner {
-  readonly journal: Journal;
-  /** Asked before each ack. It may sever the channel. */
+  readonly tracker: MessageTracker;
+  /** Asked before each ack. It may close the channel. */
   beforeAck(): void;
 }
 
-/** An app's channel. It tells the journal of all that crosses it, and can be cut off from the app at once. */
+/** An app's channel. It tells the tracker of all that crosses it, and can be cut off from the app at once. */
 export class WatchedChannel implements Channel {
   isOpen = true;
 
   private inner!: Channel;
   private isConsuming = false;
-  private readonly journal: Journal;
+  private readonly tracker: MessageTracker;
   private readonly unsettled = new Unsettled<(verdict: Verdict) => void>();
   private readonly unconfirmed = new Set<Publish>();
 
@@ -33,7 +33,7 @@ export class WatchedChannel implements Channel {
     private readonly owner: ChannelOwner,
     private readonly options: ChannelOptions,
   ) {
-    this.journal = owner.journal;
+    this.tracker = owner.tracker;
   }
 
   get native(): object {
@@ -44,14 +44,14 @@ export class WatchedChannel implements Channel {
     await this.request(async () => {
       this.inner = await connection.openChannel({
         ...this.options,
-        onClose: (refusal) => this.sever(refusal),
+        onClose: (refusal) => this.markClosed(refusal),
         onReturn: (message) => this.onReturn(message),
       });
     });
   }
 
   /** To the app, the channel has closed. The broker hears of it from `close`. */
-  sever(refusal?: Error): void {
+  markClosed(refusal?: Error): void {
     if (!this.isOpen) return;
     this.isOpen = false;
     for (const conclude of this.unsettled.clear()) conclude('requeue');
@@ -73,7 +73,7 @@ export class WatchedChannel implements Channel {
   }
 
   declareQueue(queue: QueueDeclaration): Promise<QueueCounts> {
-    return this.request(() => this.inner.declareQueue(this.journal.declaring(queue)));
+    return this.request(() => this.inner.declareQueue(this.tracker.declaring(queue)));
   }
 
   checkQueue(name: string): Promise<QueueCounts> {
@@ -85,7 +85,7 @@ export class WatchedChannel implements Channel {
   }
 
   bind(binding: Binding): Promise<unknown> {
-    this.journal.bound(binding);
+    this.tracker.bound(binding);
     return this.request(() => this.inner.bind(binding));
   }
 
@@ -134,7 +134,7 @@ export class WatchedChannel implements Channel {
       publish.conclude(accepted && !publish.wasReturned ? 'accepted' : 'failed');
       onConfirm(accepted);
     });
-    const publish: Publish = { message, conclude: this.journal.publishing(message), wasReturned: false };
+    const publish: Publish = { message, conclude: this.tracker.publishing(message), wasReturned: false };
     this.unconfirmed.add(publish);
     return hasRoom;
   }
@@ -145,7 +145,7 @@ export class WatchedChannel implements Channel {
   }
 
   private note(queue: string, message: Message): void {
-    this.unsettled.add(message.fields.deliveryTag, this.journal.delivered(queue, message));
+    this.unsettled.add(message.fields.deliveryTag, this.tracker.delivered(queue, message));
   }
 
   private settle(verdict: Verdict, tag: number, multiple: boolean): void {
@@ -167,14 +167,14 @@ export class WatchedChannel implements Channel {
 
   private async request<T>(send: () => Promise<T>): Promise<T> {
     if (!this.isOpen) throw closedError();
-    this.journal.unanswered++;
+    this.tracker.unanswered++;
     try {
       const answer = await send();
       if (!this.isOpen) throw closedError();
       return answer;
     } finally {
-      this.journal.unanswered--;
-      this.journal.activity++;
+      this.tracker.unanswered--;
+      this.tracker.activity++;
     }
   }
 }

@@ -1,8 +1,11 @@
 import type { FailureEvent, MessageEvent } from '../telemetry/events.js';
 
+/** The `RmqServer` events that end a run. */
+export const RESULTS = ['handled', 'retry', 'deadLetter', 'requestFailed', 'duplicate'] as const;
+
 export interface Attempt extends MessageEvent, Partial<Pick<FailureEvent, 'reason' | 'error'>> {
   /** The name of the `RmqServer` event that it ended in. */
-  readonly result: 'handled' | 'retry' | 'deadLetter' | 'requestFailed' | 'duplicate';
+  readonly result: (typeof RESULTS)[number];
   /** The wait before the next attempt, for a retry. */
   readonly delayMs?: number;
 }
@@ -21,14 +24,14 @@ export interface Fate {
 }
 
 /** The way of one message id through one queue, its copies included. */
-export class Trail {
+export class TrackedMessage {
   readonly attempts: Attempt[] = [];
   /** Deliveries that the app holds. */
   held = 0;
   /** Deliveries that the broker owes the app. */
   due = 0;
   /** Copies that wait for the kit's clock. */
-  parked = 0;
+  waiting = 0;
   /** Acks to come that only make way for a copy. */
   moves = 0;
   outcome: Fate['outcome'] | undefined;
@@ -36,11 +39,13 @@ export class Trail {
   constructor(
     readonly messageId: string,
     readonly queue: string,
+    /** `queue` is a delay queue. */
+    readonly isDelayed: boolean,
   ) {}
 
   get fate(): Fate | undefined {
     const { outcome, messageId, queue, attempts } = this;
-    if (!outcome || this.held + this.due + this.parked > 0) return undefined;
+    if (!outcome || this.held + this.due + this.waiting > 0) return undefined;
     const { reason, error } = attempts.at(-1) ?? {};
     return { outcome, messageId, queue, reason, error, attempts: [...attempts] };
   }
@@ -48,8 +53,8 @@ export class Trail {
   describe(): string {
     const place = this.held
       ? 'is held by the app, unacknowledged'
-      : this.parked
-        ? 'waits for a retry; move the clock with advance()'
+      : this.waiting
+        ? `waits for ${this.isDelayed ? 'its delay' : 'a retry'}; move the clock with advance()`
         : this.due
           ? 'has yet to be delivered again'
           : `is ${this.outcome}`;

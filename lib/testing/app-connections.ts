@@ -1,26 +1,26 @@
 import type { ConnectOptions, Connection, Driver } from '../broker/driver.js';
 import { SetupError } from '../common/errors.js';
-import type { Journal } from './journal.js';
+import type { MessageTracker } from './message-tracker.js';
 import { WatchedChannel } from './watched-channel.js';
 import type { ChannelOwner } from './watched-channel.js';
 
-interface Line {
+interface OpenConnection {
   readonly channels: Set<WatchedChannel>;
   drop(): Promise<void>;
 }
 
 /** Stands between the apps and the broker: it watches their connections, and breaks them on request. */
-export class Wiretap implements ChannelOwner {
+export class AppConnections implements ChannelOwner {
   /** While set, no app can connect. */
   isDown = false;
   losesNextAck = false;
 
-  private readonly lines = new Set<Line>();
+  private readonly open = new Set<OpenConnection>();
   private dropping: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly broker: Driver,
-    readonly journal: Journal,
+    readonly tracker: MessageTracker,
   ) {}
 
   async connect(url: string, options: ConnectOptions): Promise<Connection> {
@@ -29,23 +29,23 @@ export class Wiretap implements ChannelOwner {
     if (this.isDown) throw cutOff();
     const channels = new Set<WatchedChannel>();
     const end = (error: Error | undefined): void => {
-      if (!this.lines.delete(line)) return;
-      for (const channel of [...channels]) channel.sever();
+      if (!this.open.delete(entry)) return;
+      for (const channel of [...channels]) channel.markClosed();
       options.onClose(error);
     };
-    const line: Line = {
+    const entry: OpenConnection = {
       channels,
       drop: async () => {
-        const open = [...channels];
+        const closing = [...channels];
         end(new Error('the test kit dropped the connection'));
         // Closing the connection alone would overtake the acks that were sent before the drop.
-        await Promise.all(open.map((channel) => channel.close()));
+        await Promise.all(closing.map((channel) => channel.close()));
         await connection.close();
       },
     };
     const connection = await this.broker.connect(url, { ...options, onClose: end });
     if (this.isDown) throw await connection.close().then(cutOff);
-    this.lines.add(line);
+    this.open.add(entry);
     return {
       ...connection,
       openChannel: async (given = {}) => {
@@ -53,7 +53,7 @@ export class Wiretap implements ChannelOwner {
           channels.delete(channel);
           given.onClose?.(refusal);
         };
-        if (!this.lines.has(line)) throw new Error('the connection has closed');
+        if (!this.open.has(entry)) throw new Error('the connection has closed');
         const channel = new WatchedChannel(this, { ...given, onClose });
         channels.add(channel);
         await channel.open(connection);
@@ -64,8 +64,8 @@ export class Wiretap implements ChannelOwner {
 
   /** The apps know of it when the call returns, and the broker when it resolves. */
   async dropAll(): Promise<void> {
-    this.journal.activity++;
-    this.dropping = Promise.all([this.dropping, ...[...this.lines].map((line) => line.drop())]);
+    this.tracker.activity++;
+    this.dropping = Promise.all([this.dropping, ...[...this.open].map((entry) => entry.drop())]);
     await this.dropping;
   }
 
@@ -76,7 +76,7 @@ export class Wiretap implements ChannelOwner {
   }
 
   async catchUp(): Promise<void> {
-    await Promise.all([...this.lines].flatMap(({ channels }) => [...channels].map((channel) => channel.catchUp())));
+    await Promise.all([...this.open].flatMap(({ channels }) => [...channels].map((channel) => channel.catchUp())));
   }
 }
 

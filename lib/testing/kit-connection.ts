@@ -3,6 +3,7 @@ import type { Channel, Driver } from '../broker/driver.js';
 import { Link } from '../broker/link.js';
 import type { ExchangeOptions } from '../options/handler-options.js';
 import { withModuleDefaults } from '../options/module-options.js';
+import { atMost } from '../common/timing.js';
 import { show } from '../common/schema.js';
 import { Sender } from '../publish/sender.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
@@ -16,21 +17,27 @@ export interface Topology {
 }
 
 /** The kit's own connection. It plays the other services, and the faults that a test forces do not touch it. */
-export class Outsider {
+export class KitConnection {
   private readonly link: Link;
   private readonly sender: Sender;
   private readonly declarer: Declarer;
   private channel: Promise<Channel> | undefined;
 
-  constructor(broker: Driver, url: string, timeoutMs: number) {
+  constructor(
+    broker: Driver,
+    url: string,
+    private readonly timeoutMs: number,
+  ) {
     const settings = withModuleDefaults({ url, connectionName: 'nestjs-warren test kit', startupTimeoutMs: timeoutMs });
     this.link = new Link(broker, settings, 'publish');
     this.sender = new Sender(this.link, settings);
     this.declarer = new Declarer(this.link);
   }
 
-  connect(): Promise<void> {
-    return this.link.start();
+  /** Also waits out an outage of the broker. */
+  async connect(): Promise<void> {
+    await this.link.start();
+    if (!this.link.connection) await atMost(this.timeoutMs, this.link.whenConnected());
   }
 
   async send(message: Outgoing): Promise<void> {
@@ -80,7 +87,10 @@ export class Outsider {
     await this.connect();
     const { connection } = this.link;
     if (!connection) throw new Error('The test kit has lost its connection to RabbitMQ');
-    return (this.channel ??= connection.openChannel({ onClose: () => (this.channel = undefined) }));
+    const forget = (): void => (this.channel = undefined);
+    this.channel ??= connection.openChannel({ onClose: forget });
+    this.channel.catch(forget);
+    return this.channel;
   }
 }
 
