@@ -1,6 +1,8 @@
 import { inspect } from 'node:util';
 import type { ClaimTerms } from './dedupe-store.js';
 
+export { answerWithin } from '../common/answer-within.js';
+
 export const DEFAULT_TIMEOUT_MS = 5_000;
 
 /** The most that Node's timers and PostgreSQL's time-outs take. */
@@ -14,13 +16,4 @@ export function positive(name: string, value: number, max: number = Number.MAX_S
 
 export function wholeTerms({ leaseMs, ttlMs }: ClaimTerms): ClaimTerms {
   return { leaseMs: positive('leaseMs', leaseMs, MAX_TIMER_MS), ttlMs: positive('ttlMs', ttlMs) };
-}
-
-/** Rejects if the server has not answered in time. The request itself goes on. */
-export function answerWithin<T>(timeoutMs: number, server: string, request: Promise<T>): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const giveUp = (): void => reject(new Error(`${server} did not answer the dedupe store within ${timeoutMs} ms.`));
-    const timer = setTimeout(giveUp, timeoutMs).unref();
-    void request.then(resolve, reject).finally(() => clearTimeout(timer));
-  });
 }

@@ -1,59 +1,77 @@
-// Each function gives one round trip. PostgreSQL takes no parameters in a query of several statements, so values are
-// written in: only checked names, whole numbers, hex and base64, never users' text.
-import { inspect } from 'node:util';
-import { tableDefinition } from './record-format.js';
+// PostgreSQL takes no parameters in a query of several statements, and pg sends these with BEGIN and COMMIT. So values
+// are written in: only checked names, whole numbers, hex and base64, never users' text.
+import type { Table } from '../sql/table.js';
+import { MAX_TIMER_MS } from './limits.js';
+import { doneRecord } from './record-format.js';
 
-export const PURGE_BATCH = 1_000;
+/** The server's table of locks is small and shared by all sessions, so a larger batch takes none. */
+const MAX_LOCKED_KEYS = 128;
+/** A live process ends a lapsed transaction itself, before the server would close its connection. */
+const SERVER_GRACE_MS = 1_000;
 
-export function quoteTable(name: string): string {
-  if (typeof name !== 'string' || !/^([a-z_][a-z\d_]{0,62}\.)?[a-z_][a-z\d_]{0,62}$/.test(name)) {
-    throw new RangeError(
-      `PostgresDedupeStore: table must be "name" or "schema.name", each of at most 63 lower-case letters, digits ` +
-        `and underscores, not ${inspect(name)}.`,
-    );
-  }
-  return `"${name.replace('.', '"."')}"`;
+export interface ServerFacts {
+  /** The level of a transaction that asks for none. */
+  readonly defaultLevel: string;
+  /** Whether it can notice during a statement that its client has died. */
+  readonly checksClients: boolean;
 }
 
-/** Looking first spares an account that may not create tables. Replicas that lose a race get one of these errors. */
-export function createTable(table: string): string {
-  return `DO $$ BEGIN
-    IF to_regclass('${table}') IS NULL THEN ${tableDefinition(table)} END IF;
-    EXCEPTION WHEN duplicate_table OR duplicate_object OR unique_violation THEN NULL;
-  END $$`;
+export const SERVER_FACTS = `SELECT json_build_object(
+  'defaultLevel', current_setting('transaction_isolation'),
+  'checksClients', current_setting('server_version_num')::int >= 140000 AND version() LIKE '%linux%')::text AS value`;
+
+/**
+ * Writes the records of the keys that are free, and gives those keys. Nobody else sees them before the commit.
+ * The advisory lock is the claim of the first release too, and turns a rival away where the insert would wait for it.
+ * Where inserts do wait, sorted keys keep them from a deadlock.
+ * The settings make the server end the transaction of a process that has frozen, or died during a long statement.
+ */
+export function claim(table: Table, digests: string[], leaseMs: number, lifeMs: number, server: ServerFacts): string {
+  const keys = digests.toSorted().map((digest) => `(${bytes(digest)}, x'${digest.slice(0, 16)}')`);
+  const settings = [
+    `set_config('warren.claim', '1', true)`,
+    `set_config('idle_in_transaction_session_timeout', '${Math.min(leaseMs + SERVER_GRACE_MS, MAX_TIMER_MS)}', true)`,
+    ...(server.checksClients ? [`set_config('client_connection_check_interval', '1000', true)`] : []),
+  ].join(', ');
+  const isSet = keys.length === 1 ? `num_nulls(${settings}) = 0` : `(SELECT num_nulls(${settings}) = 0)`;
+  const isLocked = `pg_try_advisory_xact_lock(lock::bigint # ${table.oid}::bigint)`;
+  return `INSERT INTO ${table.name} AS old (key, record, expires_at)
+    SELECT key, '${doneRecord(undefined)}', ${after(lifeMs)} FROM (VALUES ${keys.join()}) AS wanted (key, lock)
+    WHERE ${isSet} ${keys.length > MAX_LOCKED_KEYS ? '' : `AND ${isLocked}`}
+    ${REPLACE} WHERE old.expires_at <= clock_timestamp()
+    RETURNING encode(key, 'hex') AS value`;
+}
+
+/** Gives each key that is done, followed at once by its record. */
+export function read(table: Table, digests: string[]): string {
+  return `SELECT encode(key, 'hex') || record AS value FROM ${table.name}
+    WHERE key IN (${digests.map(bytes).join()}) AND expires_at > clock_timestamp()`;
 }
 
 /**
- * The claim is an advisory lock, which can be tried without waiting and ends with the transaction. The record is read
- * in a later statement, so as to see what the lock's last holder committed. The two settings make the server end the
- * transaction of a process that has frozen, or that has died during a long statement.
- * The last two statements give a row each if the lock was won, and if the key is done.
+ * Runs before the commit, since an aborted transaction would roll back there and report no error. The setting is local
+ * to the transaction, so this also fails if the handler has ended that transaction itself.
  */
-export function begin(table: string, digest: string, leaseMs: number): string {
-  return `BEGIN;
-    SET LOCAL warren.claim = '${digest}';
-    SET LOCAL idle_in_transaction_session_timeout = ${leaseMs};
-    SELECT set_config('client_connection_check_interval', '1000', true)
-      WHERE current_setting('server_version_num')::int >= 140000 AND version() LIKE '%linux%';
-    SELECT 1 WHERE pg_try_advisory_xact_lock(x'${digest.slice(0, 16)}'::bigint # '${table}'::regclass::oid::bigint);
-    SELECT record FROM ${table} WHERE key = decode('${digest}', 'hex') AND expires_at > clock_timestamp()`;
+export const STILL_CLAIMED = `SELECT current_setting('warren.claim')::int`;
+
+/** In place of `STILL_CLAIMED`, where the records need a reply or a later expiry. */
+export function rewrite(table: Table, digests: string[], record: string, ttlMs: number): string {
+  return `INSERT INTO ${table.name} (key, record, expires_at)
+    SELECT key, convert_from(decode('${Buffer.from(record).toString('base64')}', 'base64'), 'UTF8'), ${after(ttlMs)}
+    FROM unnest(ARRAY[${digests.map(bytes).join()}]) AS key WHERE (${STILL_CLAIMED}) = 1 ${REPLACE}`;
 }
 
-/**
- * A failed statement skips the rest, so COMMIT is reached only where it commits: in an aborted transaction it would
- * roll back and report no error. The key comes from a setting local to the transaction, so that the insert also fails
- * if the handler has ended that transaction itself.
- */
-export function commit(table: string, digest: string, record: string, ttlMs: number): string {
-  return `DELETE FROM ${table} WHERE key = decode('${digest}', 'hex') AND expires_at <= clock_timestamp();
-    INSERT INTO ${table} (key, record, expires_at) VALUES (
-      decode(nullif(current_setting('warren.claim', true), ''), 'hex'),
-      convert_from(decode('${Buffer.from(record).toString('base64')}', 'base64'), 'UTF8'),
-      clock_timestamp() + ${ttlMs} * interval '1 millisecond');
-    COMMIT`;
+export function purge({ name }: Table, limit: number): string {
+  return `DELETE FROM ${name} WHERE key = ANY (ARRAY(
+    SELECT key FROM ${name} WHERE expires_at <= now() ORDER BY expires_at LIMIT ${limit} FOR UPDATE SKIP LOCKED))`;
 }
 
-export function purge(table: string): string {
-  return `DELETE FROM ${table} WHERE key = ANY (ARRAY(
-    SELECT key FROM ${table} WHERE expires_at <= now() ORDER BY expires_at LIMIT ${PURGE_BATCH} FOR UPDATE SKIP LOCKED))`;
+const REPLACE = 'ON CONFLICT (key) DO UPDATE SET record = excluded.record, expires_at = excluded.expires_at';
+
+function bytes(digest: string): string {
+  return `E'\\\\x${digest}'::bytea`;
+}
+
+function after(ms: number): string {
+  return `clock_timestamp() + interval '${Math.floor(ms / 1_000)} s ${ms % 1_000} ms'`;
 }

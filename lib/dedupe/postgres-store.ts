@@ -1,131 +1,167 @@
-import { inspect } from 'node:util';
-import type { ClaimResult, ClaimTerms, DedupeKey, DedupeStore } from './dedupe-store.js';
-import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, positive, wholeTerms } from './limits.js';
+import { oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js';
+import { hasMethods, ISOLATION_LEVELS, type IsolationLevel, type SqlAdapter } from '../sql/adapter.js';
+import { Database, type TransactionHost } from '../sql/database.js';
+import { isPool, type PostgresPool } from '../sql/pg-adapter.js';
+import { Table, TABLE_RULES, type TableOptions } from '../sql/table.js';
+import { slotsOf, type Slots } from './claim-slots.js';
+import type { BatchClaim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore, KeyState } from './dedupe-store.js';
+import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, wholeTerms } from './limits.js';
 import { PostgresClaim } from './postgres-claim.js';
-import { adoptPool, Loan, type PostgresPool, type Slots } from './postgres-pool.js';
 import * as sql from './postgres-statements.js';
-import { DEFAULT_TABLE, digestOf, doneRecord, readRecord } from './record-format.js';
+import { DEFAULT_TABLE, digestOf, doneRecord, readRecord, tableDefinition } from './record-format.js';
 
-export type { PostgresClient, PostgresPool } from './postgres-pool.js';
-
-export interface PostgresDedupeStoreOptions {
-  /** `name` or `schema.name`. Default: `warren_dedupe`. */
-  readonly table?: string;
-  /** Whether to create the table on first use if it is missing. Default: true. */
-  readonly createTable?: boolean;
-  /** How long to wait for a connection from the pool, and for the answer to a claim. Default: 5,000. */
+export interface PostgresDedupeStoreOptions extends TableOptions {
+  /** How long to wait for a connection from the pool and the answer to a claim. Default: 5,000. */
   readonly timeoutMs?: number;
+  /** The level of the handlers' transactions. Default: `'read committed'`, whatever the database's default is. */
+  readonly isolationLevel?: IsolationLevel;
+  /** The `TransactionHost` of @nestjs-cls/transactional, so that `@Transactional()` joins a handler's transaction. */
+  readonly transactionHost?: TransactionHost;
 }
 
-/** A batch is ten times what can have been written since the last one, so that a backlog of expired rows shrinks. */
-const CLAIMS_PER_PURGE = sql.PURGE_BATCH / 10;
+const OPTION_RULES: Schema<PostgresDedupeStoreOptions> = {
+  ...TABLE_RULES,
+  timeoutMs: whole(1, MAX_TIMER_MS),
+  isolationLevel: oneOf(...ISOLATION_LEVELS),
+  transactionHost: { ...rule('a TransactionHost', (host) => hasMethods(host, 'withTransaction')), secret: true },
+};
+
+/** What came of claiming some keys, by digest. Those in neither collection are busy. */
+interface Outcome {
+  readonly claimed: ReadonlySet<string>;
+  readonly records: ReadonlyMap<string, string>;
+  readonly claim?: PostgresClaim;
+}
+
+const NOTHING: Outcome = { claimed: new Set(), records: new Map() };
+const DIGEST_LENGTH = 64;
+const KEYS_PER_PURGE = 500;
 const PURGE_INTERVAL_MS = 60_000;
-const UNDEFINED_TABLE = '42P01';
 
 /**
  * Keeps dedupe records in PostgreSQL, and hands each handler the transaction that writes its key.
- * The app owns the pool and ends it.
+ * The app owns the pool or the ORM, and closes it.
  */
 export class PostgresDedupeStore implements DedupeStore {
-  private readonly table: string;
-  private readonly createsTable: boolean;
-  private readonly timeoutMs: number;
+  private readonly database: Database;
+  private readonly table: Table;
+  private readonly level: IsolationLevel;
+  private readonly host: TransactionHost | undefined;
   private readonly slots: Slots;
   /** Claims that are being made or held, by digest. A duplicate of one needs no connection, and none may be free. */
-  private readonly underWay = new Map<string, Promise<ClaimResult>>();
-  private tableReady: Promise<void> | undefined;
-  private claimsSincePurge = 0;
+  private readonly underWay = new Map<string, Promise<Outcome>>();
+  private server: sql.ServerFacts | undefined;
+  private keysSincePurge = 0;
   private nextPurgeAt = 0;
   private isPurging = false;
 
-  constructor(
-    private readonly pool: PostgresPool,
-    { table = DEFAULT_TABLE, createTable = true, timeoutMs = DEFAULT_TIMEOUT_MS }: PostgresDedupeStoreOptions = {},
-  ) {
-    if (typeof createTable !== 'boolean') {
-      throw new TypeError(`PostgresDedupeStore: createTable must be true or false, not ${inspect(createTable)}.`);
-    }
-    this.table = sql.quoteTable(table);
-    this.createsTable = createTable;
-    this.timeoutMs = positive('PostgresDedupeStore: timeoutMs', timeoutMs, MAX_TIMER_MS);
-    this.slots = adoptPool(pool);
+  constructor(client: PostgresPool | SqlAdapter, options: PostgresDedupeStoreOptions = {}) {
+    const problems = problemsIn(options, OPTION_RULES);
+    if (options.transactionHost && isPool(client)) problems.push('transactionHost needs an adapter, not a pool');
+    if (problems.length) throw new TypeError(`PostgresDedupeStore: ${problems.join('; ')}`);
+    const { table = DEFAULT_TABLE, createTable = true, timeoutMs = DEFAULT_TIMEOUT_MS } = options;
+    this.database = new Database('PostgresDedupeStore', client, timeoutMs);
+    this.table = new Table(this.database, table, createTable, tableDefinition);
+    this.level = options.isolationLevel ?? 'read committed';
+    this.host = options.transactionHost;
+    this.slots = slotsOf(this.database.adapter);
   }
 
   /** Waits its turn while other claims hold the store's share of the pool. */
   async claim(key: DedupeKey, terms: ClaimTerms): Promise<ClaimResult> {
     const digest = digestOf(key);
     const earlier = this.underWay.get(digest);
-    if (earlier) {
-      const result = await earlier;
-      return result.state === 'claimed' ? { state: 'busy' } : result;
-    }
-    const claiming = this.claimInTurn(digest, wholeTerms(terms));
-    this.underWay.set(digest, claiming);
+    const { claim, records } = await (earlier ?? this.startClaim([digest], terms));
+    const record = records.get(digest);
+    if (record !== undefined) return readRecord(record);
+    return claim && !earlier ? claim : { state: 'busy' };
+  }
+
+  async claimBatch(keys: readonly DedupeKey[], terms: ClaimTerms): Promise<BatchClaim> {
+    const digests = keys.map(digestOf);
+    const wanted = digests.filter((digest) => !this.underWay.has(digest));
+    const { claim, claimed, records } = wanted.length ? await this.startClaim(wanted, terms) : NOTHING;
+    const states = digests.map((digest): KeyState => {
+      if (claimed.has(digest)) return 'claimed';
+      return records.has(digest) ? 'done' : 'busy';
+    });
+    if (claim) return Object.assign(claim, { states });
+    const nothing = async (): Promise<void> => {};
+    return { state: 'claimed', states, renew: nothing, complete: nothing, release: nothing };
+  }
+
+  private startClaim(digests: string[], terms: ClaimTerms): Promise<Outcome> {
+    const claiming = this.claimInTurn(digests, wholeTerms(terms));
+    for (const digest of digests) this.underWay.set(digest, claiming);
     return claiming;
   }
 
-  private async claimInTurn(digest: string, terms: ClaimTerms): Promise<ClaimResult> {
+  private async claimInTurn(digests: string[], { leaseMs, ttlMs }: ClaimTerms): Promise<Outcome> {
     await this.slots.take();
+    const { table } = this;
+    let held = digests;
     const leave = (): void => {
-      this.underWay.delete(digest);
+      for (const digest of held) this.underWay.delete(digest);
       this.slots.give();
     };
-    let loan: Loan;
+    let server = this.server;
     try {
-      await this.ensureTable();
-      loan = await Loan.from(this.pool, this.timeoutMs);
+      if (!server || !table.isFound) server = await this.prepare();
     } catch (error) {
       leave();
       throw error;
     }
-    loan.whenEnded(leave);
+
+    // Naming a level costs some ORMs a round trip.
+    const transaction = this.database.begin(server.defaultLevel === this.level ? undefined : this.level, this.host);
+    transaction.onEnd = leave;
+    // A record is written before its handler runs, with time to spare, so that a quick run need not write it again.
+    const spareMs = Math.ceil(Math.min(ttlMs / 100, 60_000));
+    const rewriteAt = performance.now() + spareMs;
     try {
-      return await this.claimOn(loan, digest, terms);
+      const won = await transaction.query(sql.claim(table, digests, leaseMs, ttlMs + spareMs, server));
+      const claimed = new Set(won);
+      const others = digests.filter((digest) => !claimed.has(digest));
+      const found = others.length ? await transaction.query(sql.read(table, others)) : [];
+      const records = new Map(found.map((row) => [row.slice(0, DIGEST_LENGTH), row.slice(DIGEST_LENGTH)]));
+      this.purgeIfDue(digests.length);
+      if (won.length === 0) {
+        await transaction.rollBack();
+        return { claimed, records };
+      }
+      for (const digest of others) this.underWay.delete(digest);
+      held = won;
+      const lastStatement = (reply: string | undefined): string =>
+        reply === undefined && performance.now() < rewriteAt
+          ? sql.STILL_CLAIMED
+          : sql.rewrite(table, won, doneRecord(reply), ttlMs);
+      return { claimed, records, claim: new PostgresClaim(transaction, leaseMs, lastStatement) };
     } catch (error) {
-      loan.destroy(error as Error);
-      throw (error as { code?: string }).code === UNDEFINED_TABLE ? this.missingTable(error) : error;
+      throw table.explain(error);
     }
   }
 
-  private async claimOn(loan: Loan, digest: string, { leaseMs, ttlMs }: ClaimTerms): Promise<ClaimResult> {
-    const results = (await loan.ask(sql.begin(this.table, digest, leaseMs))) as { rows: { record: string }[] }[];
-    const [lock, done] = results.slice(-2).map(({ rows }) => rows[0]);
-    this.purgeIfDue();
-    if (lock && !done) {
-      return new PostgresClaim(loan, leaseMs, (reply) => sql.commit(this.table, digest, doneRecord(reply), ttlMs));
-    }
-    await loan.endWith('ROLLBACK');
-    return done ? readRecord(done.record) : { state: 'busy' };
-  }
-
-  private async ensureTable(): Promise<void> {
-    if (!this.createsTable) return;
-    await (this.tableReady ??= this.run(sql.createTable(this.table)).catch((error: unknown) => {
-      this.tableReady = undefined;
-      throw error;
-    }));
-  }
-
-  private missingTable(cause: unknown): Error {
-    this.tableReady = undefined;
-    const fix = this.createsTable ? 'The next claim creates it again.' : 'Create it, or set createTable: true.';
-    return new Error(`The dedupe table ${this.table} does not exist. ${fix}`, { cause });
+  private async prepare(): Promise<sql.ServerFacts> {
+    await this.table.find();
+    const transaction = this.database.begin(undefined, this.host);
+    const [facts] = await transaction.query(sql.SERVER_FACTS);
+    await transaction.rollBack();
+    return (this.server = JSON.parse(facts as string) as sql.ServerFacts);
   }
 
   /** Claims set the pace, so no timer runs. A purge that fails leaves its rows to the next one. */
-  private purgeIfDue(): void {
+  private purgeIfDue(keyCount: number): void {
     const now = performance.now();
-    if ((++this.claimsSincePurge < CLAIMS_PER_PURGE && now < this.nextPurgeAt) || this.isPurging) return;
-    this.claimsSincePurge = 0;
+    this.keysSincePurge += keyCount;
+    if ((this.keysSincePurge < KEYS_PER_PURGE && now < this.nextPurgeAt) || this.isPurging) return;
     this.nextPurgeAt = now + PURGE_INTERVAL_MS;
     this.isPurging = true;
-    void this.run(sql.purge(this.table))
+    // Twice what can have been written since the last purge, so that a backlog of expired rows shrinks.
+    const limit = 2 * Math.max(KEYS_PER_PURGE, this.keysSincePurge);
+    this.keysSincePurge = 0;
+    void this.database
+      .transact(sql.purge(this.table, limit))
       .catch(() => {})
       .finally(() => (this.isPurging = false));
-  }
-
-  private async run(statement: string): Promise<void> {
-    const loan = await Loan.from(this.pool, this.timeoutMs);
-    await loan.endWith(statement);
   }
 }

@@ -474,7 +474,7 @@ describe('PostgresDedupeStore', () => {
     const [store, key] = [await postgres.open(postgresUrl, { table: name }), newKey()];
     const count = async () => (await admin.query(`SELECT FROM ${name}`)).rowCount;
     const claimMany = async () => {
-      for (let done = 0; done < 100; done++) await store.claim(key, LONG);
+      for (let done = 0; done < 500; done++) await store.claim(key, LONG);
     };
     await admin.query(`
       CREATE TABLE ${name} (key bytea PRIMARY KEY, record text NOT NULL, expires_at timestamptz NOT NULL);
@@ -489,6 +489,6 @@ describe('PostgresDedupeStore', () => {
   it('refuses what it cannot work with', () => {
     expect(() => new PostgresDedupeStore(new pg.Client() as any)).toThrow(/takes a pool/);
     expect(() => new PostgresDedupeStore(newPool({ max: 1 }))).toThrow(/max of 2 or more/);
-    expect(() => new PostgresDedupeStore(newPool(), { table: 'x"; DROP TABLE y' })).toThrow(/table must be/);
+    expect(() => new PostgresDedupeStore(newPool(), { table: 'x"; DROP TABLE y' })).toThrow(/table is .*lower-case/);
   });
 });

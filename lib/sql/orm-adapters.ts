@@ -1,0 +1,182 @@
+// Each ORM is described by the few members that are used, so that none has to be installed.
+import { problemsIn, whole } from '../common/schema.js';
+import { hasMethods, parametersOf, TRANSACTION_PROBE } from './adapter.js';
+import type { IsolationLevel, Row, SqlAdapter } from './adapter.js';
+import { isPool, surviveLostConnections } from './pg-adapter.js';
+import { isInTransaction } from './sql-state.js';
+
+export interface PoolSizeOption {
+  /** The `max` of the ORM's pool, which it does not reveal. Default: 10, as in `pg`. */
+  readonly poolSize?: number;
+}
+
+/** An ORM's client, known by the name of one method. */
+type ClientWith<Method extends string> = Record<Method, (...args: never[]) => unknown>;
+type Work<Handle> = (handle: Handle) => Promise<void>;
+type LevelOption = { isolationLevel?: string };
+
+const DEFAULT_POOL_SIZE = 10;
+const NEVER_MS = 2 ** 31 - 1;
+
+interface TypeOrmManager {
+  readonly queryRunner?: TypeOrmManager;
+  readonly isTransactionActive?: boolean;
+  query(text: string, parameters: string[]): Promise<Row[]>;
+  connect(): Promise<{ end(): unknown }>;
+}
+
+interface TypeOrmSource extends Pick<TypeOrmManager, 'query'> {
+  readonly options: { type: string; poolSize?: number; extra?: { max?: number } };
+  transaction(level: string | undefined, work: Work<TypeOrmManager>): Promise<unknown>;
+}
+
+/** For a `DataSource`. A transaction is its `EntityManager`. */
+export function typeorm(dataSource: ClientWith<'createQueryRunner'>): SqlAdapter {
+  const db = checked<TypeOrmSource>(dataSource, 'createQueryRunner', 'typeorm() takes a DataSource');
+  const { type, extra, poolSize } = db.options;
+  if (type !== 'postgres') throw new TypeError(`typeorm() takes a DataSource of type 'postgres', not '${type}'.`);
+  return {
+    client: db,
+    claimLimit: claimLimitOf(extra?.max ?? poolSize),
+    expectedHandle: 'the EntityManager that dataSource.transaction() gives its callback',
+    isTransaction: (handle?: TypeOrmManager) => (handle?.queryRunner ?? handle)?.isTransactionActive === true,
+    query: (manager, text, parameter) => (manager ?? db).query(text, parametersOf(parameter)),
+    optionsFor: (level) => levelOption(level?.toUpperCase()),
+    transaction: ({ isolationLevel }, work) => db.transaction(isolationLevel, work),
+    disconnect: async ({ queryRunner }) => (await queryRunner?.connect())?.end(),
+  } satisfies SqlAdapter<TypeOrmManager, LevelOption>;
+}
+
+interface PrismaClient {
+  $queryRawUnsafe(text: string, ...parameters: string[]): Promise<Row[]>;
+  $transaction(work: Work<PrismaClient>, options: object): Promise<unknown>;
+}
+
+const PRISMA_LEVELS: Record<IsolationLevel, string> = {
+  'read committed': 'ReadCommitted',
+  'repeatable read': 'RepeatableRead',
+  serializable: 'Serializable',
+};
+
+/** For a `PrismaClient`. A transaction is the client of an interactive `$transaction`. */
+export function prisma(client: ClientWith<'$connect'>, options?: PoolSizeOption): SqlAdapter {
+  const db = checked<PrismaClient>(client, '$connect', 'prisma() takes a PrismaClient');
+  return {
+    client: db,
+    claimLimit: claimLimitOf(poolSizeIn(options, 'prisma')),
+    expectedHandle: 'the client that prisma.$transaction() gives its callback',
+    isTransaction: (handle) => hasMethods(handle, '$queryRawUnsafe') && !hasMethods(handle, '$connect'),
+    // Prisma runs nothing until its result is awaited.
+    query: async (tx, text, parameter) => await (tx ?? db).$queryRawUnsafe(text, ...parametersOf(parameter)),
+    // A claim's lease bounds the transaction, in place of Prisma's five seconds.
+    optionsFor: (level, maxWait) => ({ ...levelOption(level && PRISMA_LEVELS[level]), maxWait, timeout: NEVER_MS }),
+    transaction: (settings, work) => db.$transaction(work, settings),
+  } satisfies SqlAdapter<PrismaClient, object>;
+}
+
+interface DrizzleDatabase {
+  readonly $client?: { readonly options?: { readonly max?: number } };
+  execute(query: string | object): Promise<Row[] | { rows: Row[] }>;
+  transaction(work: Work<DrizzleDatabase>, options?: LevelOption): Promise<unknown>;
+}
+
+/** For a Drizzle database on a pool. A transaction is the `tx` of `db.transaction()`. */
+export function drizzle(database: ClientWith<'execute'>): SqlAdapter {
+  const db = checked<DrizzleDatabase>(database, 'execute', 'drizzle() takes the database that Drizzle returns');
+  const pool = db.$client;
+  if (hasMethods(pool, 'escapeLiteral')) throw new TypeError('drizzle() takes a database on a Pool, not on a Client.');
+  if (isPool(pool)) surviveLostConnections(pool);
+  return {
+    client: pool ?? db,
+    claimLimit: claimLimitOf(pool?.options?.max),
+    expectedHandle: 'the tx that db.transaction() gives its callback',
+    // A tx still runs statements after its transaction has ended.
+    isTransaction: (handle) =>
+      hasMethods(handle, 'rollback', 'execute') &&
+      isInTransaction((handle as DrizzleDatabase).execute(TRANSACTION_PROBE)),
+    async query(tx, sql, parameter) {
+      const compiled = { toQuery: () => ({ sql, params: parametersOf(parameter) }) };
+      const result = await (tx ?? db).execute({ getSQL: () => compiled });
+      return Array.isArray(result) ? result : result.rows;
+    },
+    optionsFor: levelOption,
+    transaction: (settings, work) => db.transaction(work, settings.isolationLevel ? settings : undefined),
+    disconnect: async (tx) => await tx.execute('SELECT pg_terminate_backend(pg_backend_pid())'),
+  } satisfies SqlAdapter<DrizzleDatabase, LevelOption>;
+}
+
+interface KyselyTransactionBuilder {
+  setIsolationLevel(level: string | undefined): KyselyTransactionBuilder;
+  execute(work: Work<Kysely>): Promise<unknown>;
+}
+
+interface Kysely {
+  readonly isTransaction: boolean;
+  executeQuery(query: object): Promise<{ rows: Row[] }>;
+  transaction(): KyselyTransactionBuilder;
+}
+
+/** For a `Kysely` instance. A transaction is its `Transaction`. */
+export function kysely(instance: ClientWith<'executeQuery'>, options?: PoolSizeOption): SqlAdapter {
+  const db = checked<Kysely>(instance, 'executeQuery', 'kysely() takes a Kysely instance');
+  return {
+    client: db,
+    claimLimit: claimLimitOf(poolSizeIn(options, 'kysely')),
+    expectedHandle: 'the transaction that db.transaction().execute() gives its callback',
+    isTransaction: (handle?: Kysely) => handle?.isTransaction === true,
+    async query(trx, sql, parameter) {
+      const query = { kind: 'RawNode', sqlFragments: [sql], parameters: [] };
+      const compiled = { sql, parameters: parametersOf(parameter), query, queryId: { queryId: 'warren' } };
+      return (await (trx ?? db).executeQuery(compiled)).rows;
+    },
+    optionsFor: levelOption,
+    transaction: ({ isolationLevel }, work) => db.transaction().setIsolationLevel(isolationLevel).execute(work),
+  } satisfies SqlAdapter<Kysely, LevelOption>;
+}
+
+interface MikroOrmManager {
+  readonly config: { get(name: 'pool'): { max?: number } | undefined };
+  fork(): MikroOrmManager;
+  isInTransaction(): boolean;
+  execute(text: string, parameters: string[], method: 'all'): Promise<Row[]>;
+  transactional(work: Work<MikroOrmManager>, options: LevelOption): Promise<unknown>;
+}
+
+/** For a `MikroORM` or its `EntityManager`. A transaction is the `EntityManager` of `em.transactional()`. */
+export function mikroOrm(orm: ClientWith<'fork'> | { readonly em: ClientWith<'fork'> }): SqlAdapter {
+  const given = (orm as { em?: unknown } | undefined)?.em ?? orm;
+  const em = checked<MikroOrmManager>(given, 'execute', 'mikroOrm() takes a MikroORM for PostgreSQL');
+  return {
+    client: em.config,
+    claimLimit: claimLimitOf(em.config.get('pool')?.max),
+    expectedHandle: 'the EntityManager that em.transactional() gives its callback',
+    isTransaction: (handle) => hasMethods(handle, 'isInTransaction') && (handle as MikroOrmManager).isInTransaction(),
+    // A fork keeps out of whatever transaction is ambient.
+    query: (tx, text, parameter) => (tx ?? em.fork()).execute(text.replace('$1', '?'), parametersOf(parameter), 'all'),
+    optionsFor: levelOption,
+    transaction: (settings, work) => em.fork().transactional(work, settings),
+  } satisfies SqlAdapter<MikroOrmManager, LevelOption>;
+}
+
+function checked<Client>(client: unknown, method: string, expectation: string): Client {
+  if (!hasMethods(client, method)) throw new TypeError(`${expectation}.`);
+  return client as Client;
+}
+
+function levelOption(isolationLevel: string | undefined): LevelOption {
+  return isolationLevel ? { isolationLevel } : {};
+}
+
+function poolSizeIn(options: PoolSizeOption = {}, adapter: string): number | undefined {
+  const [problem] = problemsIn(options, { poolSize: whole(1, 10_000) });
+  if (problem) throw new TypeError(`${adapter}(): ${problem}`);
+  return options.poolSize;
+}
+
+/**
+ * Less than half of the pool, which the rest of the app shares. Then each handler can open a transaction of its own
+ * and still find a connection for a query beside it.
+ */
+function claimLimitOf(poolSize = DEFAULT_POOL_SIZE): number {
+  return poolSize === 2 ? 1 : Math.floor((poolSize - 1) / 2);
+}

@@ -1,0 +1,154 @@
+import { describe, expect, it } from '@jest/globals';
+import { randomUUID } from 'node:crypto';
+import { claimBatch } from '../../lib/dedupe/claim-batch.js';
+import { drizzle, kysely, mikroOrm, PostgresDedupeStore, prisma, typeorm } from '../../lib/postgres/index.js';
+import { cleanUp } from '../support/cleanup.js';
+import { useSchema, withSettings } from '../support/database.js';
+import { orms } from '../support/orms.js';
+import { latch, range, waitFor } from '../support/wait.js';
+
+const database = useSchema();
+const TERMS = { leaseMs: 60_000, ttlMs: 60_000 };
+const newKey = () => ({ queue: 'orders', handler: 'charge', id: randomUUID() });
+
+async function claim(store, key, terms = TERMS) {
+  const result = await store.claim(key, terms);
+  if (result.state === 'claimed') cleanUp(() => result.release());
+  return result;
+}
+
+describe.each(orms)('the inbox on $name', ({ name, open }) => {
+  async function setUp(options = {}, url = database.url) {
+    const orm = await open(url, database.schema);
+    return { orm, key: newKey(), store: new PostgresDedupeStore(orm.adapter, options) };
+  }
+  const rival = () => new PostgresDedupeStore(database.newPool());
+  const freed = (key, store = rival()) => waitFor(async () => (await claim(store, key)).state === 'claimed');
+
+  it("commits the library's own writes with the key and its reply, or neither", async () => {
+    const { orm, store, key } = await setUp();
+    const failed = await claim(store, key);
+    await orm.write(failed.transaction, key.id);
+    expect(await rival().claim(key, TERMS)).toEqual({ state: 'busy' });
+    await failed.release();
+    expect(await database.effects(key.id)).toBe(0);
+
+    const retried = await claim(store, key);
+    await retried.run(() => orm.write(orm.ambient ?? retried.transaction, key.id));
+    await retried.renew();
+    expect(await database.effects(key.id)).toBe(0);
+    await retried.complete('what? $1');
+    expect(await database.effects(key.id)).toBe(1);
+    expect(await store.claim(key, TERMS)).toEqual({ state: 'done', reply: 'what? $1' });
+  });
+
+  it('does not report a commit after a failed statement that the handler swallowed', async () => {
+    const { orm, store, key } = await setUp();
+    const held = await claim(store, key);
+    await orm.write(held.transaction, key.id);
+    await expect(orm.raw(held.transaction, 'SELECT 1/0')).rejects.toThrow();
+    await expect(held.complete()).rejects.toThrow(/a statement in it had failed/);
+    expect((await claim(store, key)).state).toBe('claimed');
+    expect(await database.effects(key.id)).toBe(0);
+  });
+
+  if (name !== 'pg' && name !== 'Kysely') {
+    it('lets a nested transaction fail alone', async () => {
+      const { orm, store, key } = await setUp();
+      const held = await claim(store, key);
+      await orm.write(held.transaction, key.id);
+      await expect(orm.nested(held.transaction, (inner) => orm.raw(inner, 'SELECT 1/0'))).rejects.toThrow();
+      await held.complete();
+      expect(await database.effects(key.id)).toBe(1);
+    });
+  }
+
+  it.each(['its lease lapses', 'it is given up'])('lets a hung handler write nothing once %s', async (end) => {
+    const { orm, store, key } = await setUp();
+    const held = await claim(store, key, end === 'it is given up' ? TERMS : { ...TERMS, leaseMs: 150 });
+    const hang = latch();
+    const running = held.run(() => hang.opened.then(() => orm.write(held.transaction, key.id)));
+    if (end === 'it is given up') await held.release();
+    await freed(key);
+    hang.open();
+    await expect(running).rejects.toThrow();
+    await expect(held.complete()).rejects.toThrow(/has ended/);
+    expect(await database.effects(key.id)).toBe(0);
+  });
+
+  it('lives through the loss of a connection that a handler holds', async () => {
+    const session = randomUUID();
+    const { orm, store, key } = await setUp({}, withSettings(database.url, `application_name=${session}`));
+    const held = await claim(store, key);
+    await orm.write(held.transaction, key.id);
+    await database.rows(
+      `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+       WHERE application_name = $1 AND backend_xid IS NOT NULL AND state = 'idle in transaction'`,
+      [session],
+    );
+    await freed(key);
+    await expect(held.complete()).rejects.toThrow(/commit failed/);
+    expect(await database.effects(key.id)).toBe(0);
+    await waitFor(() => claim(store, newKey()).catch(() => false));
+  });
+
+  it('runs 32 handlers that take more connections from the default pool', async () => {
+    const { orm, store } = await setUp();
+    const id = randomUUID();
+    const query = () => orm.raw(orm.plain, 'SELECT 1');
+    const handle = async (at) => {
+      const held = await claim(store, newKey());
+      await (name === 'pg' ? query() : orm.transaction(query));
+      await orm.write(held.transaction, `${id}-${at}`);
+      await held.complete();
+    };
+    await Promise.all(range(32).map(handle));
+    expect(await database.rows('SELECT FROM effects WHERE id LIKE $1', [`${id}%`])).toHaveLength(32);
+  });
+
+  it('is read committed where the default is serializable, unless told otherwise', async () => {
+    const url = withSettings(database.url, 'default_transaction_isolation=serializable');
+    const { orm, store } = await setUp({}, url);
+    for (const [asked, level] of [
+      [store, 'read committed'],
+      [new PostgresDedupeStore(orm.adapter, { isolationLevel: 'repeatable read' }), 'repeatable read'],
+    ]) {
+      const [held, id] = [await claim(asked, newKey()), randomUUID()];
+      await orm.raw(
+        held.transaction,
+        `INSERT INTO effects VALUES ('${id}' || current_setting('transaction_isolation'))`,
+      );
+      await held.complete();
+      expect(await database.effects(id + level)).toBe(1);
+    }
+  });
+
+  it('claims the free keys of a batch in one transaction', async () => {
+    const { orm, store } = await setUp();
+    const [done, busyHere, busyThere, ...free] = range(6).map(newKey);
+    await (await claim(store, done)).complete();
+    await Promise.all([claim(store, busyHere), claim(rival(), busyThere)]);
+    const batch = await claimBatch(store, [free[0], done, busyHere, free[1], busyThere, free[2]], TERMS);
+    cleanUp(() => batch.release());
+    expect(batch.states).toEqual(['claimed', 'done', 'busy', 'claimed', 'busy', 'claimed']);
+    expect(await rival().claim(free[1], TERMS)).toEqual({ state: 'busy' });
+    await orm.write(batch.transaction, done.id);
+    await batch.complete();
+    expect(await database.effects(done.id)).toBe(1);
+    expect((await claimBatch(store, free, TERMS)).states).toEqual(['done', 'done', 'done']);
+  });
+
+  it('names a table that is missing', async () => {
+    const { store, key } = await setUp({ table: 'absent', createTable: false });
+    await expect(store.claim(key, TERMS)).rejects.toThrow(/"absent" does not exist\. Create it/);
+  });
+});
+
+it('says what each adapter takes', () => {
+  for (const adapter of [typeorm, prisma, drizzle, kysely, mikroOrm]) {
+    for (const wrong of [undefined, {}, database.admin]) {
+      expect(() => adapter(wrong as any)).toThrow(`${adapter.name}() takes`);
+    }
+  }
+  expect(() => new PostgresDedupeStore({} as any)).toThrow(/takes a pool.* or an adapter/);
+});
