@@ -22,7 +22,7 @@ import { checkIncoming } from './validation/contract-check.js';
 const DEFAULT_TIMEOUT_MS = 30_000;
 
 /** Anything but a contract, so that a payload which does not fit its contract is a compile error. */
-type Pattern = string | number | (object & { schema?: never }) | (object & { routingKey?: never });
+type Pattern = string | number | Record<string, unknown> | (object & { schema?: never });
 type Data<Schema> = InputOf<Schema> | RmqRecord<InputOf<Schema>>;
 type Packet = ReadPacket<unknown> & { metadata?: object };
 

@@ -75,8 +75,7 @@ function withDefaults(target: Target, own: Headers | undefined, hook: () => unkn
   try {
     const defaults = hook();
     if (defaults === undefined || defaults === null) return own;
-    if (!isTable(defaults))
-      throw new TypeError('it must return a plain object, and not a promise');
+    if (!isTable(defaults)) throw new TypeError('it must return a plain object, and not a promise');
     return { ...defined(defaults), ...defined(own) };
   } catch (error) {
     throw unsent(target, 'invalid', `got no headers from the module's headers option: ${reasonOf(error)}`, error);

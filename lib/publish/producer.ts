@@ -157,18 +157,24 @@ export class Producer {
     if (request instanceof Promise || this.mustStart) return this.callLater(request, timeoutMs, listener);
     const { message, dueAt } = request;
     if (dueAt !== undefined) throw unsent(message, 'invalid', 'is a call, which cannot be delayed; use emit');
-    const begin = (onEnd: (error?: unknown) => void, onSent?: () => void): Call => {
-      const end = (error?: unknown): void => {
-        this.noteFailure(request, error);
-        onEnd(error);
-      };
-      return this.caller.call(message, timeoutMs, { ...listener, onEnd: end, onSent }, this.prerequisiteOf(request));
+    const prerequisite = this.prerequisiteOf(request);
+    const { onReply } = listener;
+    const onEnd = (error?: unknown): void => {
+      this.noteFailure(request, error);
+      listener.onEnd(error);
     };
     const { instrumentation } = this.reporter;
-    let call = instrumentation ? undefined : begin(listener.onEnd);
-    const traced = (onSent: () => void): Promise<void> =>
-      new Promise((resolve, reject) => (call = begin((error) => (error ? reject(error) : resolve()), onSent)));
-    instrumentation?.send(message, traced).then(listener.onEnd, listener.onEnd);
+    let call: Call | undefined;
+    if (instrumentation) {
+      const traced = (onSent: () => void): Promise<void> =>
+        new Promise((resolve, reject) => {
+          const settle = (error?: unknown): void => (error ? reject(error) : resolve());
+          call = this.caller.call(message, timeoutMs, { onReply, onEnd: settle, onSent }, prerequisite);
+        });
+      instrumentation.send(message, traced).then(onEnd, onEnd);
+    } else {
+      call = this.caller.call(message, timeoutMs, { onReply, onEnd }, prerequisite);
+    }
     return () => call?.end();
   }
 

@@ -1,6 +1,7 @@
 // Names and values by OpenTelemetry's semantic conventions for messaging and for RabbitMQ.
 import type { Attributes } from '@opentelemetry/api';
 import { PublishError } from '../common/errors.js';
+import type { Origin } from '../wire/history.js';
 import type { Properties } from '../wire/message.js';
 import type { MessageEvent } from './events.js';
 import type { Processed } from './instrumentation.js';
@@ -30,23 +31,30 @@ export function operationLabels(operation: 'send' | 'process', destination: stri
   };
 }
 
-export function outcomeLabels({ queue, handler }: MessageEvent): Attributes {
+export function outcomeLabels({ queue, handler }: Pick<MessageEvent, 'queue' | 'handler'>): Attributes {
   const labels = { 'messaging.system': 'rabbitmq', 'messaging.destination.template': queue };
   return handler === undefined ? labels : { ...labels, 'warren.handler': handler };
 }
 
-/** For spans and links only. */
-export function messageAttributes(exchange: string, key: string, properties: Properties, queue = key): Attributes {
-  const destination = [exchange, key, queue === key ? '' : queue].filter(Boolean).join(':');
-  const attributes: Attributes = { 'messaging.destination.name': destination || DEFAULT_EXCHANGE };
-  if (key) attributes['messaging.rabbitmq.destination.routing_key'] = key;
+/** Adds what only spans and links may have to `attributes`, and returns them. */
+export function withMessage(
+  attributes: Attributes,
+  { exchange, routingKey }: Origin,
+  properties: Properties,
+  queue = routingKey,
+): Attributes {
+  const route = exchange && routingKey ? `${exchange}:${routingKey}` : exchange || routingKey;
+  const destination = queue === routingKey ? route : route ? `${route}:${queue}` : queue;
+  attributes['messaging.destination.name'] = destination || DEFAULT_EXCHANGE;
+  if (routingKey) attributes['messaging.rabbitmq.destination.routing_key'] = routingKey;
   if (properties.messageId) attributes['messaging.message.id'] = properties.messageId;
   if (properties.correlationId) attributes['messaging.message.conversation_id'] = properties.correlationId;
   return attributes;
 }
 
-export function deliveryAttributes({ exchange, routingKey, message, queue, attempt }: Processed): Attributes {
-  const attributes = messageAttributes(exchange, routingKey, message.properties, queue);
+export function withDelivery(attributes: Attributes, processed: Processed): Attributes {
+  const { message, queue, attempt } = processed;
+  withMessage(attributes, processed, message.properties, queue);
   attributes['messaging.rabbitmq.message.delivery_tag'] = message.fields.deliveryTag;
   attributes['warren.attempt'] = attempt;
   return attributes;

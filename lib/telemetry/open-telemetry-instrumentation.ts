@@ -3,12 +3,11 @@ import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter
 import type { ObservableCallback } from '@opentelemetry/api';
 import { DeferError } from '../common/errors.js';
 import { printable, reasonOf } from '../common/reason.js';
-import { NO_HEADERS } from '../wire/message.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { FailureEvent } from './events.js';
 import type { Gauge, Instrumentation, Processed } from './instrumentation.js';
-import { boundedLabel, DEFAULT_EXCHANGE, deliveryAttributes, errorTypeOf } from './open-telemetry-attributes.js';
-import { messageAttributes, operationLabels, outcomeLabels } from './open-telemetry-attributes.js';
+import { boundedLabel, DEFAULT_EXCHANGE, errorTypeOf } from './open-telemetry-attributes.js';
+import { operationLabels, outcomeLabels, withDelivery, withMessage } from './open-telemetry-attributes.js';
 import type { Reporter } from './reporter.js';
 
 /** Passed in, since the package is optional. */
@@ -18,6 +17,8 @@ type Api = Pick<
 >;
 
 const SCOPE = 'nestjs-warren';
+/** Handlers can come and go without end. */
+const MAX_SERIES = 10_000;
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 /** Some clients send text headers as bytes. */
@@ -29,6 +30,16 @@ const headerGetter: TextMapGetter<Headers> = {
   },
 };
 
+/** What the messages of one exchange, or of one handler, have in common. */
+interface Series {
+  readonly spanName: string;
+  readonly labels: Attributes;
+  readonly address: URL;
+  readonly queue?: string;
+  /** Consumed, and not yet added to the counter. */
+  uncounted: number;
+}
+
 /** A span and a duration for each publish and each run of a handler. */
 export class OpenTelemetryInstrumentation implements Instrumentation {
   private readonly tracer: Tracer;
@@ -38,6 +49,8 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
   private readonly processDuration: Histogram;
   private readonly exchangeLabel = boundedLabel();
   private readonly errorLabel = boundedLabel();
+  private readonly byExchange = new Map<string, Series>();
+  private readonly byHandler = new Map<string | undefined, Series>();
 
   constructor(
     private readonly api: Api,
@@ -56,13 +69,12 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
 
   send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T> {
     const { context, propagation, trace, SpanKind } = this.api;
-    const destination = this.exchangeLabel(message.exchange || DEFAULT_EXCHANGE);
-    const labels = operationLabels('send', destination, this.broker.address);
-    const attributes = { ...labels, ...messageAttributes(message.exchange, message.routingKey, message) };
+    const { spanName, labels } = this.sendSeries(message.exchange);
+    const attributes = withMessage({ ...labels }, message, message);
     // A context that the caller has put in the headers, as an outbox does, is left as it is.
     const links = message.headers ? this.linksTo(this.contextIn(message.headers)) : [];
     const kind = links.length ? SpanKind.CLIENT : SpanKind.PRODUCER;
-    const span = this.tracer.startSpan(`send ${destination}`, { kind, attributes, links });
+    const span = this.tracer.startSpan(spanName, { kind, attributes, links });
     const active = trace.setSpan(context.active(), span);
     if (!links.length) propagation.inject(active, (message.headers = { ...message.headers }));
     let wasSent = false;
@@ -91,28 +103,67 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
 
   process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T> {
     const { trace, ROOT_CONTEXT, SpanKind } = this.api;
-    const [first] = messages;
+    const first = messages[0];
     if (!first) return work();
-    const labels = { ...operationLabels('process', first.queue, this.broker.address), ...outcomeLabels(first) };
-    const isBatch = messages.length > 1;
-    const origins = messages.map(({ message }) => this.contextIn(message.properties.headers));
-    const links = messages.flatMap((member, at) =>
-      this.linksTo(origins[at] ?? ROOT_CONTEXT, isBatch ? deliveryAttributes(member) : undefined),
-    );
-    const details = isBatch
-      ? { 'messaging.destination.name': first.queue, 'messaging.batch.message_count': messages.length }
-      : deliveryAttributes(first);
+    const series = this.processSeries(first);
+    const attributes = { ...series.labels };
     // Never the active context, which is that of whatever opened the connection or ran before.
-    const parent = (!isBatch && origins[0]) || ROOT_CONTEXT;
-    const options = { kind: SpanKind.CONSUMER, attributes: { ...labels, ...details }, links };
-    const span = this.tracer.startSpan(`process ${first.queue}`, options, parent);
-    this.consumed.add(messages.length, labels);
-    return this.observe(span, trace.setSpan(parent, span), labels, work, (seconds, outcome) =>
-      this.processDuration.record(seconds, outcome),
-    );
+    let parent = ROOT_CONTEXT;
+    let links: Link[];
+    if (messages.length === 1) {
+      withDelivery(attributes, first);
+      parent = this.contextIn(first.message.properties.headers);
+      links = this.linksTo(parent);
+    } else {
+      attributes['messaging.destination.name'] = first.queue;
+      attributes['messaging.batch.message_count'] = messages.length;
+      links = messages.flatMap((one) =>
+        this.linksTo(this.contextIn(one.message.properties.headers), withDelivery({}, one)),
+      );
+    }
+    const span = this.tracer.startSpan(series.spanName, { kind: SpanKind.CONSUMER, attributes, links }, parent);
+    this.countConsumed(series, messages.length);
+    return this.observe(span, trace.setSpan(parent, span), series.labels, work, this.recordProcessing);
   }
 
-  private async observe<T>(
+  private readonly recordProcessing = (seconds: number, labels: Attributes): void =>
+    this.processDuration.record(seconds, labels);
+
+  private sendSeries(exchange: string): Series {
+    const { address } = this.broker;
+    const destination = this.exchangeLabel(exchange || DEFAULT_EXCHANGE);
+    let series = this.byExchange.get(destination);
+    if (series?.address === address) return series;
+    const labels = operationLabels('send', destination, address);
+    series = { spanName: `send ${destination}`, labels, address, uncounted: 0 };
+    this.byExchange.set(destination, series);
+    return series;
+  }
+
+  private processSeries({ queue, handler }: Processed): Series {
+    const { address } = this.broker;
+    let series = this.byHandler.get(handler);
+    if (series?.address === address && series.queue === queue) return series;
+    const labels = { ...operationLabels('process', queue, address), ...outcomeLabels({ queue, handler }) };
+    series = { spanName: `process ${queue}`, labels, address, queue, uncounted: 0 };
+    if (this.byHandler.size >= MAX_SERIES) this.byHandler.clear();
+    this.byHandler.set(handler, series);
+    return series;
+  }
+
+  /** The SDK sorts and hashes the labels at each `add`, so the messages of one tick share one. */
+  private countConsumed(series: Series, count: number): void {
+    if (series.uncounted === 0) {
+      process.nextTick(() => {
+        this.consumed.add(series.uncounted, series.labels);
+        series.uncounted = 0;
+      });
+    }
+    series.uncounted += count;
+  }
+
+  /** Not `async`, since under an SDK's context manager each promise costs a hook. */
+  private observe<T>(
     span: Span,
     active: Context,
     labels: Attributes,
@@ -120,17 +171,28 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     record: (seconds: number, labels: Attributes) => void,
   ): Promise<T> {
     const start = performance.now();
-    let outcome = labels;
-    try {
-      return await this.api.context.with(active, work);
-    } catch (error) {
-      if (error instanceof DeferError) span.setAttribute('warren.deferred', true);
-      else outcome = { ...labels, 'error.type': this.fail(span, error) };
-      throw error;
-    } finally {
+    const end = (outcome: Attributes): void => {
       record((performance.now() - start) / 1_000, outcome);
       span.end();
+    };
+    let working: Promise<T>;
+    try {
+      working = this.api.context.with(active, work);
+    } catch (error) {
+      working = Promise.reject(error);
     }
+    return working.then(
+      (value) => {
+        end(labels);
+        return value;
+      },
+      (error: unknown) => {
+        const isDeferred = error instanceof DeferError;
+        if (isDeferred) span.setAttribute('warren.deferred', true);
+        end(isDeferred ? labels : { ...labels, 'error.type': this.fail(span, error) });
+        throw error;
+      },
+    );
   }
 
   /** Returns the error's type. Its text is recorded with passwords masked. */
@@ -145,8 +207,9 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     return name;
   }
 
-  private contextIn(headers: Headers = NO_HEADERS): Context {
-    return this.api.propagation.extract(this.api.ROOT_CONTEXT, headers, headerGetter);
+  private contextIn(headers: Headers | undefined): Context {
+    const { propagation, ROOT_CONTEXT } = this.api;
+    return headers ? propagation.extract(ROOT_CONTEXT, headers, headerGetter) : ROOT_CONTEXT;
   }
 
   private linksTo(origin: Context, attributes?: Attributes): Link[] {

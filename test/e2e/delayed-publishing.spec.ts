@@ -55,10 +55,23 @@ describe('a delayed publish', () => {
     const strings = { messageId: 'm', correlationId: 'c', replyTo: 'r', type: 't', appId: 'a', contentType: 'a/b' };
     const userId = decodeURIComponent(new URL(brokerUrl).username) || 'guest';
     const passedOn = { 'x-death': [{ queue: 'q', count: 2 }], 'x-warren-attempts': 3, 'x-delivery-count': 4 };
-    const values = { text: 'ü', bytes: Buffer.from([255]), nested: { list: [0.5, null] }, at: { '!': 'timestamp', value: 7 } };
+    const values = {
+      text: 'ü',
+      bytes: Buffer.from([255]),
+      nested: { list: [0.5, null] },
+      at: { '!': 'timestamp', value: 7 },
+    };
     const cases = [
       { messageId: 'm', timestamp: 1 },
-      { ...strings, timestamp: 17, priority: 7, userId, persistent: false, expiration: 60_000, headers: { CC: ['cc'] } },
+      {
+        ...strings,
+        timestamp: 17,
+        priority: 7,
+        userId,
+        persistent: false,
+        expiration: 60_000,
+        headers: { CC: ['cc'] },
+      },
       { messageId: 'm', timestamp: 1, headers: { ...passedOn, ...values, BCC: ['bcc'] } },
     ];
     for (const options of cases) {
@@ -80,7 +93,7 @@ describe('a delayed publish', () => {
     await waitFor(() => events.deadLetter.length === 3);
 
     const deadLetters = module.get(RmqDeadLetters);
-    const { messages }: any = await deadLetters.list(delayQueue);
+    const { messages } = await deadLetters.show(delayQueue);
     expect(messages.toSorted((a, b) => a.id.localeCompare(b.id))).toMatchObject([
       { id: 'lost', reason: expect.stringContaining('no such exchange') },
       { id: 'stray', reason: expect.stringContaining('not published with a delay') },
@@ -94,7 +107,10 @@ describe('a delayed publish', () => {
   });
 
   it('is tried again while its queue is full', async () => {
-    const { broker, queue, publish, events } = await delaying({}, { 'x-max-length': 1, 'x-overflow': 'reject-publish' });
+    const { broker, queue, publish, events } = await delaying(
+      {},
+      { 'x-max-length': 1, 'x-overflow': 'reject-publish' },
+    );
     await publish(1);
     await publish(2, { delayMs: 100 });
     await waitFor(() => events.retry.length);
@@ -141,7 +157,10 @@ describe('a delayed publish', () => {
       ['too many for a delay', { delayMs: 1_000, headers: { long: 'x'.repeat(64_000) } }],
     ];
     for (const [cause, options] of cases) {
-      await expect(publish({}, options)).rejects.toMatchObject({ code: 'invalid', message: expect.stringContaining(cause) });
+      await expect(publish({}, options)).rejects.toMatchObject({
+        code: 'invalid',
+        message: expect.stringContaining(cause),
+      });
     }
     await expect(publish({}, { delayMs: 60_000, userId: 'somebody-else' })).rejects.toMatchObject({ code: 'refused' });
     const request = new RmqRecordBuilder({}).setOptions({ delayMs: 200 } as any).build();

@@ -148,7 +148,10 @@ describe('OpenTelemetry', () => {
   });
 
   it('counts as sent only what has left the process', async () => {
-    const { publisher, client, points, exchange } = await traced({}, () => {}, { maxPendingPublishes: 1, maxBodyBytes: 99 });
+    const { publisher, client, points, exchange } = await traced({}, () => {}, {
+      maxPendingPublishes: 1,
+      maxBodyBytes: 99,
+    });
     await Promise.allSettled(range(3).map((n) => publisher.publish(exchange, 'k', n)));
     await Promise.allSettled([
       publisher.publish(exchange, 'k', 'x'.repeat(100)),

@@ -54,17 +54,24 @@ describe('publish options', () => {
     const amqplib = { CC: 'none', BCC: ['none'], mandatory: true, deliveryMode: false, expiration: 9_000, appId: 'a' };
     await lastValueFrom(client.emit('p', record(1, { ...same, ...amqplib, headers: { h: 'v' } })));
     const [{ properties }] = await broker.take(queue);
-    expect(properties).toMatchObject({ ...same, deliveryMode: 1, expiration: '9000', headers: { h: 'v', CC: ['none'] } });
+    expect(properties).toMatchObject({
+      ...same,
+      deliveryMode: 1,
+      expiration: '9000',
+      headers: { h: 'v', CC: ['none'] },
+    });
   });
 
-  it("take mandatory from the exchange, unless the publish or the client has its own", async () => {
+  it('take mandatory from the exchange, unless the publish or the client has its own', async () => {
     const name = (await openBroker()).name('x');
     const { publisher, client } = await startWorker([], { exchanges: [{ name, mandatory: false }] });
     await publisher.publish(name, 'k', {});
     await lastValueFrom(client.to({ exchange: name }).emit('k', {}));
     const unroutable = { code: 'unroutable' };
     await expect(publisher.publish(name, 'k', {}, { mandatory: true })).rejects.toMatchObject(unroutable);
-    await expect(lastValueFrom(client.to({ exchange: name, mandatory: true }).emit('k', 1))).rejects.toMatchObject(unroutable);
+    await expect(lastValueFrom(client.to({ exchange: name, mandatory: true }).emit('k', 1))).rejects.toMatchObject(
+      unroutable,
+    );
     await expect(publisher.publish('', name, {})).rejects.toMatchObject(unroutable);
   });
 });
@@ -72,7 +79,9 @@ describe('publish options', () => {
 describe('the headers hook', () => {
   it("is asked in each sender's context, and gives way to the message's own headers", async () => {
     const request = new AsyncLocalStorage();
-    const { broker, queue, publisher, client } = await sending({ headers: () => ({ id: request.getStore(), by: 'hook' }) });
+    const { broker, queue, publisher, client } = await sending({
+      headers: () => ({ id: request.getStore(), by: 'hook' }),
+    });
     await request.run('a', () => publisher.publish('', queue, {}, { headers: { by: 'own' } }));
     await request.run('b', () => lastValueFrom(client.emit('p', {})));
     await publisher.publish('', queue, {});

@@ -126,7 +126,11 @@ describe('a lane', () => {
     const declared = latch();
     const good = new Prerequisite(link, () => declared.opened);
     const bad = new Prerequisite(link, () => Promise.reject(new SetupError('no access')));
-    const outcomes = Promise.all([send('x', 1, { prerequisite: good }), send('x', 2, { prerequisite: bad }), send('x', 3)]);
+    const outcomes = Promise.all([
+      send('x', 1, { prerequisite: good }),
+      send('x', 2, { prerequisite: bad }),
+      send('x', 3),
+    ]);
     await confirmAll();
     expect(bodies()).toEqual([]);
     declared.open();
@@ -157,7 +161,9 @@ describe('the channel pool', () => {
   });
 
   it('confirms everything in order within its share of channel_max, whatever closes', async () => {
-    const steps = fc.array(fc.tuple(fc.constantFrom('send', 'send', 'confirm', 'close'), fc.nat(11)), { size: 'large' });
+    const steps = fc.array(fc.tuple(fc.constantFrom('send', 'send', 'confirm', 'close'), fc.nat(11)), {
+      size: 'large',
+    });
     const property = fc.asyncProperty(fc.constantFrom(4, 8, 20), steps, async (maxChannels, script) => {
       const { send, busy, channels, written, confirmAll } = sending(maxChannels);
       const outcomes = [];
