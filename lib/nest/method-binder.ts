@@ -159,14 +159,16 @@ export class MethodBinder {
       ...config.getGlobalRequestFilters(),
     ];
     const isStatic = wrapper.isDependencyTreeStatic() && !wrapper.isTransient;
+    const enhancers = [...(isStatic ? (wrapper.getEnhancersMetadata() ?? []) : []), ...scoped];
+    const asHandler = derive(wrapper, { isDependencyTreeStatic: () => isStatic && !scoped.length });
     return {
-      wrapper: derive(wrapper, { isDependencyTreeStatic: () => isStatic && !scoped.length }),
+      wrapper: asHandler,
       injector: derive(injector, {
         loadPerContext: async (instance, module, _controllers, id) => {
           const loaded = isStatic
             ? instance
             : await injector.loadPerContext(instance, module, module.providers, id, wrapper);
-          await injector.loadEnhancersPerContext({ getEnhancersMetadata: () => scoped }, id, wrapper);
+          await injector.loadEnhancersPerContext({ getEnhancersMetadata: () => enhancers }, id, asHandler);
           return loaded;
         },
       }),

@@ -25,6 +25,8 @@ import { Role } from './tokens.js';
 
 export type RmqServerStatus = 'connected' | 'disconnected' | 'blocked' | 'unblocked';
 
+type ProcessingStartHook = (transport: Transport | symbol, context: unknown, done: () => Promise<unknown>) => void;
+
 /** The transport strategy. `RmqModule` provides it; pass it to `createMicroservice` or `connectMicroservice`. */
 @Role('server')
 export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implements CustomTransportStrategy {
@@ -137,8 +139,7 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
     return this.lifecycle.close();
   }
 
-  override setOnProcessingStartHook(hook: Parameters<Server['setOnProcessingStartHook']>[0]): void {
-    super.setOnProcessingStartHook(hook);
+  override setOnProcessingStartHook(hook: ProcessingStartHook): void {
     const transport = this.transportId ?? Transport.RMQ;
     this.handlers.shared.wrapCall = (delivery, call) =>
       new Promise((resolve) => {

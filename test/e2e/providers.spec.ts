@@ -196,6 +196,14 @@ describe('ways to provide a handler', () => {
     class Guard {
       canActivate = () => true;
     }
+    @Injectable({ scope: Scope.TRANSIENT })
+    class OwnGuard {
+      readonly allows = true;
+      canActivate() {
+        return this.allows;
+      }
+    }
+    UseGuards(OwnGuard)(type);
     const providers = [type, { provide: APP_GUARD, useClass: Guard, scope: Scope.REQUEST }];
     const { app } = await startWorker([], {}, { providers });
     await send({});
