@@ -36,3 +36,16 @@ export async function until(condition: () => boolean, timeoutMs = Infinity): Pro
 export function backoffMs(failures: number): number {
   return Math.min(1_500, 50 * 2 ** failures) * (0.5 + Math.random() / 2);
 }
+
+/** Settles as `work` does, or resolves as soon as `signal` aborts. */
+export function unlessAborted(work: Promise<unknown>, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    const end = (): void => resolve();
+    if (signal.aborted) end();
+    signal.addEventListener('abort', end);
+    work
+      .then(end, reject)
+      .finally(() => signal.removeEventListener('abort', end))
+      .catch(reject);
+  });
+}

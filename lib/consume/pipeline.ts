@@ -1,260 +1,232 @@
-import type { Driver } from '../broker/driver.js';
-import type { DedupeStore } from '../dedupe/dedupe-store.js';
-import type { Classifier } from '../policy/classify.js';
-import { SHORT_WAIT_MS } from '../policy/decide.js';
-import { TransientError } from '../common/errors.js';
-import type { QueueSettings } from '../options/handler-options.js';
-import { reasonOf } from '../common/reason.js';
-import { show } from '../common/schema.js';
-import { SUSPECT_FROM } from '../policy/suspicion.js';
-import type { Sender } from '../publish/sender.js';
-import type { Reporter } from '../telemetry/reporter.js';
-import { NO_HANDLER_REPLY } from '../wire/envelope.js';
-import { Batcher } from './batcher.js';
-import type { Brake } from './brake.js';
-import { Copier } from './copier.js';
-import { Deduper } from './deduper.js';
-import type { Handler } from './attempt.js';
-import type { Job } from './job.js';
-import { KeyOrder } from './key-order.js';
-import { OrderedTrials } from './ordered-trials.js';
-import type { QueueTopology } from './queue-topology.js';
-import { Reader } from './reader.js';
-import type { ReadingRules } from './reader.js';
-import { Reply } from './reply.js';
-import { Attempt } from './attempt.js';
-import type { Failure } from './attempt.js';
-import { Scheduler } from './scheduler.js';
-import type { Executor } from './scheduler.js';
-import { Settler } from './settler.js';
+import { Condition } from '../common/condition.js';
+import { HEADER } from '../wire/format.js';
+import { Admissions } from './admission/admissions.js';
+import type { Job, Slot } from './admission/job.js';
+import { routeOf } from './admission/route.js';
+import type { Handler } from './attempt/attempt.js';
+import type { Handle } from './behaviours/behaviour.js';
+import { composeHandle } from './behaviours/compose.js';
+import { endingOf } from './behaviours/invoke.js';
+import { BodyReader } from './body-reader.js';
+import type { Reading } from './body-reader.js';
+import { obstacleIn, Preparer } from './execution/preparer.js';
+import { Runner } from './execution/runner.js';
+import type { IsolationHost } from './isolation/isolation.js';
+import type { QueueParts } from './queue-parts.js';
+import { attemptOf } from './read/past-reader.js';
+import type { Unfinished } from './recovery/recovery.js';
+import { Settler } from './recovery/settler.js';
+import type { Delivery } from './source/delivery.js';
+import { OVERFLOW_BYTES } from './window/window.js';
 
-/** What the queues of one broker share. */
-export interface Services extends ReadingRules {
-  readonly driver: Driver;
-  readonly sender: Sender;
-  readonly reporter: Reporter;
-  readonly classify?: Classifier;
-  readonly dedupeStore?: DedupeStore;
-}
+/** A job's way through one queue: admission, reading, behaviours and handler, and then its verdict. */
+export class Pipeline implements IsolationHost {
+  /** Notified whenever a job has moved on. */
+  readonly activity = new Condition();
+  readonly admissions: Admissions;
+  readonly runner: Runner;
+  /** Asked before each start. Once it says no, the queue is halted. */
+  hasTimeToStart: (() => boolean) | undefined;
 
-/** A message's way through one queue: decode, route, wait its turn, dedupe, handle, settle. */
-export class Pipeline implements Executor {
-  readonly reader: Reader;
-  readonly scheduler: Scheduler;
-  readonly copier: Copier;
-  readonly settler: Settler;
-
-  private readonly deduper: Deduper | undefined;
-  private readonly order = new KeyOrder((job) => this.start(job));
-  private readonly trials: OrderedTrials | undefined;
-  private readonly batchers = new Map<Handler, Batcher>();
-  private checkingMembers = 0;
+  private readonly preparer: Preparer;
+  private readonly settler: Settler;
+  private readonly handles = new Map<Handler, Handle>();
+  private isHandingBack = false;
 
   constructor(
-    private readonly settings: QueueSettings,
     handlers: readonly Handler[],
-    topology: QueueTopology,
-    private readonly brake: Brake | undefined,
-    private readonly services: Services,
+    private readonly parts: QueueParts,
   ) {
-    const { driver, sender, reporter, classify, dedupeStore } = services;
-    this.reader = new Reader(settings.name, handlers, services);
-    this.scheduler = new Scheduler(settings.concurrency, this);
-    this.copier = new Copier(topology, sender, reporter);
-    this.deduper = dedupeStore && new Deduper(dedupeStore, settings.name, reporter);
-    const rerun = (job: Job): void => (job.isRead ? this.start(job) : this.accept(job));
-    const release = (job: Job): void => this.release(job);
-    this.settler = new Settler({
-      settings,
-      topology,
-      copier: this.copier,
-      brake,
-      reporter,
-      driver,
-      classify,
-      rerun,
-      release,
+    const { settings, services, process, recovery, brake } = parts;
+    const onChange = (): void => this.onChange();
+    this.preparer = new Preparer(new BodyReader(settings.name, handlers, services), services.sender, services.codec);
+    this.admissions = new Admissions(settings, services, {
+      mayStart: (job) => this.mayStart(job),
+      start: (job) => this.start(job),
+      postpone: (job, ms) => this.postpone(job, ms),
+      onInvalid: (job, error) => this.fail(job, this.preparer.readingOf(job), { kind: 'failed', error }),
+      onChange,
     });
-    this.trials = settings.ordered ? new OrderedTrials(topology, sender, reporter, this) : undefined;
-    for (const handler of handlers) {
-      const { batch } = handler.settings;
-      if (batch)
-        this.batchers.set(
-          handler,
-          new Batcher(batch, (job, jobs) => this.scheduler.submit(new Attempt(job, handler, jobs))),
-        );
-    }
+    this.settler = new Settler(settings, recovery, brake, services, {
+      again: (job) => this.accept(job),
+      leave: (job) => this.leave(job),
+      onChange,
+    });
+    this.runner = new Runner(process, {
+      onResult: (execution, result) => this.settler.conclude(execution, result),
+      onSlotFree: () => this.freeSlot(),
+    });
   }
 
-  /** Nothing is running or being settled. */
-  get isQuiet(): boolean {
-    return this.scheduler.running === 0 && this.settler.busy === 0 && this.checkingMembers === 0;
+  /** No verdict is being worked on, and no job is between two steps. */
+  get isSettled(): boolean {
+    return this.settler.isIdle && this.admissions.isSettled;
   }
 
-  /** Takes a job whose history has been read. */
+  resume(): void {
+    this.isHandingBack = this.admissions.slots.isHalted = false;
+    this.admissions.slots.pump();
+  }
+
+  /** No handler starts after the call. */
+  halt(): void {
+    this.admissions.slots.isHalted = true;
+  }
+
+  /** Halts, and gives back to the broker what waits now or comes later. Not for a queue that keeps an order. */
+  handBackWaiting(): void {
+    this.halt();
+    this.isHandingBack = true;
+    for (const job of this.admissions.takeWaiting()) this.handBack(job);
+  }
+
+  handBackSurplus(keep: number): void {
+    if (!this.parts.topology.kind.hasSideQueues) return;
+    for (const job of this.admissions.slots.takeSurplus(keep).flatMap((job) => job.takeApart())) this.handBack(job);
+  }
+
+  /** A job that cannot be copied stays, and goes on to `otherwise`. */
+  handBack(job: Job, otherwise = (): void => this.admit(job)): void {
+    if (!job.delivery.isHeld) return this.leave(job);
+    this.settler.meanwhile(async () => {
+      const isBack = await this.parts.handBack.toItsQueue(job.delivery);
+      return isBack || !job.delivery.isHeld ? this.leave(job) : otherwise();
+    });
+  }
+
+  /** The channels have closed, so all that waits is back with the broker. */
+  dropWaiting(): void {
+    for (const job of this.admissions.takeWaiting()) this.leave(job);
+  }
+
   accept(job: Job): void {
-    if (!this.read(job)) return;
-    if (job.orderKey !== undefined) return this.order.admit(job, job.orderKey);
-    if (job.handler?.settings.orderBy) {
-      this.services.reporter.once(
-        'warn',
-        `orderBy of ${job.handler.settings.name} gave no key for a message; those run in no order`,
-      );
+    const { dueAt } = job.delivery.past;
+    job.hasRun = false;
+    if (dueAt !== undefined && dueAt > this.parts.recovery.now) this.postpone(job, dueAt - this.parts.recovery.now);
+    else if (this.isHandingBack) this.handBack(job);
+    else this.admit(job);
+  }
+
+  proceed(job: Job): void {
+    this.admissions.proceed(job);
+  }
+
+  reserve(): Promise<Slot> {
+    return this.admissions.slots.reserve();
+  }
+
+  moveToSuspects(delivery: Delivery): Promise<boolean> {
+    return this.parts.handBack.toSuspects(delivery);
+  }
+
+  convict(job: Job, reason: string): Promise<void> {
+    const subject = { delivery: job.delivery, attempt: this.nextAttempt(job), handler: job.route?.handler.settings };
+    return this.settler.track(job, this.parts.recovery.convict(subject, reason));
+  }
+
+  leave(job: Job): void {
+    this.admissions.release(job);
+    job.end();
+  }
+
+  onChange(): void {
+    this.activity.notify();
+  }
+
+  private admit(job: Job): void {
+    const { delivery } = job;
+    if (!this.admissions.needsRoute || job.route) return this.admissions.add(job);
+    const { settings, process, services } = this.parts;
+    // Reading can kill too. An ordered queue's isolation has seen to that, and must keep the order.
+    if (delivery.wasInterrupted && !settings.ordered && !process.gate.mayStart(true, true)) {
+      return void process.gate.opened().then(() => (delivery.isHeld ? this.accept(job) : this.leave(job)));
     }
-    const batcher = job.handler?.settings.batch && this.batchers.get(job.handler);
-    if (batcher && !job.request && job.interruptions < SUSPECT_FROM) void this.gather(job, batcher);
-    else this.start(job);
-  }
-
-  /** Runs a suspect by itself, past the gate. Resolves when it has ended, or its channel has. */
-  async runSuspect(job: Job): Promise<void> {
-    if (!job.isHeld || !this.read(job)) return;
-    if (!job.handler) return this.fail(job, unmatched(job));
-    const run = new Attempt(job, job.handler);
-    run.passesGate = true;
-    await new Promise<void>((resolve) => {
-      run.onEnd = resolve;
-      run.signal.addEventListener('abort', () => resolve());
-      this.scheduler.submit(run);
-    });
-  }
-
-  flushBatches(): void {
-    for (const batcher of this.batchers.values()) batcher.flush();
-  }
-
-  /** The app is closing, and no handler that still runs will be waited for. */
-  stop(): void {
-    this.scheduler.stop();
-    this.deduper?.giveUp();
-  }
-
-  /** A channel has closed, and `returned` went back to the broker. */
-  abandon(returned: readonly Job[]): void {
-    this.reader.excuses.remember(returned);
-    const running = this.scheduler.dropLost();
-    this.flushBatches();
-    // A handler that is still running keeps its key, so that its redelivery cannot overtake it.
-    for (const job of returned) if (!running.has(job)) this.release(job);
-  }
-
-  execute(run: Attempt): Promise<unknown> {
-    if (run.job.request) run.reply = this.replyTo(run.job);
-    const { instrumentation } = this.services.reporter;
-    if (!instrumentation) return this.handleOnce(run);
-    const messages = run.jobs.map((job) => ({
-      ...job.describe(this.settings.name),
-      message: job.message,
-      exchange: job.exchange,
-    }));
-    let handling!: Promise<unknown>;
-    // The span ends when the run is given up, though the handler may go on.
-    const untilAborted = (): Promise<unknown> =>
-      new Promise((resolve, reject) => {
-        run.onAbort = reject;
-        (handling = this.handleOnce(run)).then(resolve, reject);
-      });
-    instrumentation.process(messages, untilAborted).catch(() => undefined);
-    return handling;
-  }
-
-  conclude(run: Attempt, failure: Failure | undefined): void {
-    const { job, batch } = run;
-    if (run.skipped === 'busy') return void this.settler.postponed(job, SHORT_WAIT_MS);
-    job.interruptions = 0;
-    if (!failure) {
-      if (!run.skipped) this.brake?.succeeded();
-      if (batch) for (const member of batch) this.succeed(member, run);
-      else this.succeed(job, run);
-    } else if (batch && batch.length > 1) {
-      this.services.reporter.say(
-        'warn',
-        `A batch of ${run.handler.settings.name} failed, so its members run singly: ${reasonOf(failure.error)}`,
-      );
-      for (const member of batch) this.scheduler.submit(new Attempt(member, run.handler, [member]));
-    } else {
-      this.fail(job, failure, run.reply);
-    }
-  }
-
-  private read(job: Job): boolean {
+    const reading = this.preparer.readingOf(job);
+    const obstacle = obstacleIn(reading);
+    if (obstacle || !reading.handler) return this.fail(job, reading, { kind: 'failed', error: obstacle?.error });
     try {
-      if (!job.isRead) this.reader.readBody(job);
-      return (job.isRead = true);
+      job.route = routeOf(delivery, reading, reading.handler);
     } catch (error) {
-      this.fail(job, { error });
+      return this.fail(job, reading, endingOf(error) as Unfinished);
+    }
+    const { name, orderBy } = reading.handler.settings;
+    if (orderBy && job.route.orderKey === undefined) {
+      services.reporter.once('warn', `orderBy of ${name} gave no key for a message; those run in no order`);
+    }
+    job.runsSingly ||=
+      delivery.past.runsSingly === true || !!delivery.past.failure || HEADER.singly in delivery.headers;
+    this.admissions.add(job);
+  }
+
+  private mayStart({ delivery }: Job): boolean {
+    if (this.hasTimeToStart?.() === false) {
+      this.halt();
       return false;
     }
+    const isEvent = delivery.message.properties.replyTo === undefined;
+    return (
+      this.runner.inflatedBytes < OVERFLOW_BYTES && this.parts.process.gate.mayStart(isEvent, delivery.wasInterrupted)
+    );
   }
 
-  private start(job: Job): void {
-    if (!job.handler) this.fail(job, unmatched(job));
-    else if (this.trials && job.interruptions >= SUSPECT_FROM) void this.trials.hold(job);
-    else this.scheduler.submit(new Attempt(job, job.handler));
-  }
-
-  /** A member is validated before it joins, so that an invalid one does not break up the batch. */
-  private async gather(job: Job, batcher: Batcher): Promise<void> {
-    this.checkingMembers++;
-    try {
-      const checked = job.handler?.checkMember(job.payload);
-      job.member = checked instanceof Promise ? await checked : checked;
-      batcher.add(job);
-    } catch (error) {
-      this.fail(job, { error });
+  private start(leader: Job): void {
+    let jobs = leader.takeApart();
+    if (!jobs.every(isHeld)) {
+      for (const job of jobs) if (!isHeld(job)) this.leave(job);
+      jobs = jobs.filter(isHeld);
     }
-    this.checkingMembers--;
-  }
-
-  private handleOnce(run: Attempt): Promise<unknown> {
-    const { dedupe } = run.handler.settings;
-    return dedupe && this.deduper ? this.deduper.run(run, dedupe, () => this.handle(run)) : this.handle(run);
-  }
-
-  private handle(run: Attempt): Promise<unknown> {
-    const { job, handler, batch } = run;
-    if (batch)
-      return handler.invoke(
-        batch.map(({ member }) => member),
-        run,
-      );
-    if (!handler.settings.batch) return handler.invoke(job.payload, run);
-    return Promise.resolve(handler.checkMember(job.payload)).then((member) => handler.invoke([member], run));
-  }
-
-  private succeed(job: Job, { reply, skipped }: Attempt): void {
-    const { reporter } = this.services;
-    const event = skipped ? 'duplicate' : 'handled';
-    if (reporter.hasListeners(event) && !job.subscription.signal.aborted)
-      reporter.emit(event, job.describe(this.settings.name));
-    if (reply) return void this.settler.answered(job, reply);
-    job.settle('ack');
-    this.release(job);
-  }
-
-  private fail(job: Job, failure: Failure, reply = job.request && this.replyTo(job)): void {
-    if (job.isHeld) {
-      if (reply && !job.handler && job.request === 'nest') reply.filtered = { err: NO_HANDLER_REPLY };
-      return void this.settler.failed(job, failure, reply);
+    const job = jobs[0];
+    if (!job) return this.freeSlot();
+    const reading = this.preparer.readingOf(job);
+    const { handler } = reading;
+    const { failure } = job.delivery.past;
+    const obstacle = obstacleIn(reading);
+    if (handler && !obstacle && !failure) {
+      return this.runner.start(this.preparer.prepare(jobs, reading, handler), this.handleOf(handler));
     }
-    this.release(job);
-    if (job.subscription.signal.aborted) return;
-    const facts = `queue=${this.settings.name} reason=${reasonOf(failure.error)}`;
-    this.services.reporter.say('error', `${job.handler?.settings.name} failed after it had acked by hand: ${facts}`);
-    reply?.fail(failure.error).catch(() => undefined);
+    this.fail(job, reading, { kind: 'failed', error: obstacle ? obstacle.error : failure, timedOut: !obstacle });
+    for (const other of jobs.slice(1)) this.accept(other);
+    this.freeSlot();
   }
 
-  private release(job: Job): void {
-    if (job.orderKey !== undefined) this.order.release(job, job.orderKey);
+  /** Composed on first use, since tracing is turned on after the queues are made. */
+  private handleOf(handler: Handler): Handle {
+    let handle = this.handles.get(handler);
+    if (!handle) {
+      const { services, settings } = this.parts;
+      const isHalted = (): boolean => this.admissions.slots.isHalted;
+      handle = composeHandle(handler.settings, { ...services, queue: settings.name, isHalted });
+      this.handles.set(handler, handle);
+    }
+    return handle;
   }
 
-  private replyTo(job: Job): Reply {
-    // With dedupe, nothing may reach the caller before it is recorded.
-    return new Reply(job, this.services.sender, this.services.codec, !job.handler?.settings.dedupe);
+  private freeSlot(): void {
+    this.admissions.slots.free();
+    this.activity.notify();
+  }
+
+  /** For a job that fails before its handler is called. */
+  private fail(job: Job, reading: Reading<Handler>, ending: Unfinished): void {
+    const { delivery, route } = job;
+    const handler = reading.handler?.settings;
+    const reply = this.preparer.replyTo(delivery, reading);
+    const isOrdered = route?.orderKey !== undefined;
+    const attempt = attemptOf(delivery.past, handler ?? this.parts.fallbackPolicy, !!reply, isOrdered);
+    job.hasRun = true;
+    this.settler.recover(job, { delivery, attempt, handler, payload: reading.payload, reply, isOrdered }, ending);
+  }
+
+  private postpone(job: Job, ms: number): void {
+    this.settler.recover(job, { delivery: job.delivery, attempt: this.nextAttempt(job) }, { kind: 'defer', ms });
+  }
+
+  private nextAttempt({ delivery, route }: Job): number {
+    const policy = route?.handler.settings ?? this.parts.fallbackPolicy;
+    return attemptOf(delivery.past, policy, route?.isRequest, route?.orderKey !== undefined);
   }
 }
 
-/** Transient, since in a rolling deploy a newer replica may have the handler. */
-function unmatched({ pattern }: Job): Failure {
-  return { error: new TransientError(`no handler matches ${show(pattern)}`) };
+function isHeld({ delivery }: Job): boolean {
+  return delivery.isHeld;
 }

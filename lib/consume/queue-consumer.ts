@@ -1,22 +1,25 @@
 import { performance } from 'node:perf_hooks';
 import { explained } from '../broker/declarer.js';
+import type { Connection } from '../broker/driver.js';
 import type { Link } from '../broker/link.js';
-import { backoffMs, sleep, until } from '../common/timing.js';
-import { SetupError } from '../common/errors.js';
-import type { QueueSettings } from '../options/handler-options.js';
+import { SetupError, TransientError } from '../common/errors.js';
 import { reasonOf } from '../common/reason.js';
 import { show } from '../common/schema.js';
-import { Brake } from './brake.js';
-import type { Handler } from './attempt.js';
+import { atMost, backoffMs, sleep, unlessAborted } from '../common/timing.js';
+import type { QueueSettings } from '../options/handler-options.js';
+import type { Handler } from './attempt/attempt.js';
 import { Pipeline } from './pipeline.js';
-import type { Services } from './pipeline.js';
-import { QueueTopology } from './queue-topology.js';
+import { partsOf } from './queue-parts.js';
+import type { QueueParts } from './queue-parts.js';
+import { QueueMachine } from './queue-state.js';
+import type { QueueState } from './queue-state.js';
+import type { Services } from './services.js';
 import { Session } from './session.js';
+import { GapWatch } from './source/gap-watch.js';
+import { ConsumerCancelled } from './source/source.js';
 
-/** How long handlers get to finish where one of a session's two channels is lost. */
-const TROUBLE_GRACE_MS = 5_000;
-
-export type QueueState = 'starting' | 'consuming' | 'paused' | 'braked' | 'recovering' | 'stopped';
+export type { QueueState } from './queue-state.js';
+export type { Services } from './services.js';
 
 export interface QueueHealth {
   readonly state: QueueState;
@@ -26,176 +29,225 @@ export interface QueueHealth {
   readonly held: number;
   /** The window in force. */
   readonly prefetch: number;
+  /** One of its messages is on trial, or it stands still for another queue's. */
+  readonly trial: boolean;
   readonly lastError?: { readonly reason: string; readonly at: Date };
 }
 
-/** Keeps one queue consumed: opens a session, and a new one after each loss, pause or probe. */
+/** How long handlers get to finish where one of a queue's channels is lost and the main one is not. */
+const TROUBLE_GRACE_MS = 5_000;
+const DELETE_TIMEOUT_MS = 2_000;
+/** A session that ends sooner than this has failed, and the next one backs off. */
+const STEADY_MS = 1_000;
+
+/** Keeps one queue in the mode that is wanted of it: it opens a session, and a new one after each loss. */
 export class QueueConsumer {
-  private readonly topology: QueueTopology;
+  private readonly machine = new QueueMachine();
+  private readonly parts: QueueParts;
   private readonly pipeline: Pipeline;
-  private readonly brake: Brake | undefined;
+  private readonly gaps: GapWatch | undefined;
 
   private session: Session | undefined;
-  private phase: 'starting' | 'consuming' | 'recovering' = 'starting';
   private isDeclared = false;
-  private isPaused = false;
   private stopBy = Infinity;
   private lastTrouble: unknown;
-  /** Aborts whenever what is wanted of the queue changes. */
-  private change = new AbortController();
   private supervising: Promise<void> | undefined;
+  private stopping: Promise<void> | undefined;
+  /** The machine's signal at the time when the session last carried out a pause. */
+  private suspendedUnder: AbortSignal | undefined;
 
   constructor(
     readonly settings: QueueSettings,
     handlers: readonly Handler[],
     private readonly link: Link,
     mayDeclare: boolean,
-    private readonly services: Services,
+    services: Services,
   ) {
-    this.topology = new QueueTopology(settings, link, mayDeclare, services.reporter);
-    this.brake = settings.brake && new Brake(settings.brake, () => this.onBrakeChange());
-    this.pipeline = new Pipeline(settings, handlers, this.topology, this.brake, services);
+    this.parts = partsOf(settings, link, mayDeclare, services, (isOn) => this.onBrake(isOn));
+    this.pipeline = new Pipeline(handlers, this.parts);
+    this.gaps = settings.broadcast ? new GapWatch(settings, this.parts.topology, services.reporter) : undefined;
   }
 
   /** Declares the topology, so that what is published from now on is kept. Rejects with a `SetupError`. */
   async prepare(timeoutMs: number): Promise<void> {
     const deadline = performance.now() + timeoutMs;
-    for (let failures = 0; !this.isDeclared && !this.isStopping; failures++) {
+    for (let failures = 0; !this.isDeclared && this.machine.mode !== 'stop'; failures++) {
       try {
         await this.declare();
       } catch (error) {
-        if (error instanceof SetupError) throw error;
-        if (performance.now() > deadline) throw this.startFailure(error);
-        await sleep(backoffMs(failures));
+        if (error instanceof SetupError || performance.now() > deadline) throw this.startFailure(error);
+        await sleep(backoffMs(failures), this.machine.signal);
       }
     }
   }
 
   /** Resolves once it consumes, or is paused or stopped. */
   async start(timeoutMs: number): Promise<void> {
+    const { machine } = this;
     this.supervising ??= this.supervise();
-    const hasStarted = (): boolean => this.phase !== 'starting' || this.isPaused || this.isStopping;
-    await until(() => hasStarted() || this.lastTrouble instanceof SetupError, timeoutMs);
-    if (!hasStarted()) throw this.startFailure(this.lastTrouble ?? 'no answer');
+    await machine.changes.until(
+      () => machine.state !== 'starting' || this.lastTrouble instanceof SetupError,
+      timeoutMs,
+    );
+    if (machine.state === 'starting') throw this.startFailure(this.lastTrouble ?? 'no answer');
   }
 
   async pause(): Promise<void> {
-    this.isPaused = true;
-    await this.interrupt(true);
+    const { machine } = this;
+    machine.send('pause');
+    if (machine.mode !== 'pause') return;
+    this.pipeline.halt();
+    const { signal } = machine;
+    await machine.changes.until(
+      () => !this.session || !!this.session.end || signal.aborted || this.suspendedUnder === signal,
+    );
   }
 
   resume(): void {
-    if (!this.isPaused) return;
-    this.isPaused = false;
-    this.change.abort();
+    this.machine.send('resume');
   }
 
-  async stop(timeoutMs: number): Promise<void> {
+  stop(timeoutMs: number): Promise<void> {
     this.stopBy = Math.min(this.stopBy, performance.now() + timeoutMs);
-    await this.interrupt(false);
-    // With no session, the supervisor may be waiting for a broker that does not answer.
-    if (this.session) await this.supervising;
-    this.pipeline.stop();
+    this.machine.send('stop');
+    this.pipeline.onChange();
+    return (this.stopping ??= this.shutDown());
   }
 
   health(): QueueHealth {
-    const { scheduler, settler } = this.pipeline;
-    const { held = 0, prefetch = 0 } = this.session ?? {};
-    return { state: this.state, inFlight: scheduler.running, held, prefetch, lastError: settler.lastError };
+    const { session, machine, pipeline, parts } = this;
+    return {
+      state: machine.state,
+      inFlight: pipeline.runner.running,
+      held: session?.held ?? 0,
+      prefetch: session?.prefetch ?? 0,
+      trial: session !== undefined && (session.hasTrial || parts.process.gate.isHolding),
+      lastError: parts.recovery.lastError,
+    };
   }
 
-  private get isStopping(): boolean {
-    return this.stopBy < Infinity;
-  }
-
-  private get state(): QueueState {
-    if (this.isStopping) return 'stopped';
-    if (this.isPaused) return 'paused';
-    if (this.phase === 'consuming' && (!this.link.connection || this.session?.isLost)) return 'recovering';
-    return this.phase === 'consuming' && this.brake?.isOn ? 'braked' : this.phase;
-  }
-
-  private async interrupt(halt: boolean): Promise<void> {
-    this.change.abort();
-    await this.session?.stopTaking(halt);
+  private async shutDown(): Promise<void> {
+    // With no session, the supervisor may be waiting for a broker that does not answer.
+    await this.machine.changes.until(() => !this.session);
+    this.pipeline.runner.giveUp(new TransientError('the app has closed'));
+    await this.parts.notes.flush();
+    if (this.gaps) await atMost(DELETE_TIMEOUT_MS, this.parts.topology.deleteMain());
   }
 
   private async supervise(): Promise<void> {
-    let failures = 0;
-    while (!this.isStopping) {
-      const { signal } = (this.change = new AbortController());
-      if (this.isPaused) await aborted(signal);
-      else if (this.brake?.isOn) await sleep(this.brake.settings.probeMs, signal);
-      await until(() => !!this.link.connection || signal.aborted);
-      if (signal.aborted) continue;
-      const { connection } = this.link;
+    const { machine, link } = this;
+    const onConnect = (): void => machine.changes.notify();
+    const isStopped = (): boolean => machine.mode === 'stop';
+    link.on('connect', onConnect);
+    if (this.gaps) link.on('disconnect', this.gaps.onLoss);
+    for (let failures = 0; !isStopped();) {
+      await machine.changes.until(() => isStopped() || (machine.mode !== 'pause' && !!link.connection));
+      const { connection } = link;
+      if (!connection || isStopped()) continue;
       const since = performance.now();
-      await this.runSession(signal).catch((error: unknown) => this.noteTrouble(error));
-      if (this.session) await this.windDown(this.session);
+      await this.runSession(connection).catch((error: unknown) => this.noteTrouble(error));
       // A lost connection has its own back-off.
-      const failedAtOnce = !this.isDeclared && connection === this.link.connection && performance.now() - since < 1_000;
+      const failedAtOnce = !this.isDeclared && connection === link.connection && performance.now() - since < STEADY_MS;
       failures = failedAtOnce ? failures + 1 : 0;
-      if (failures) await sleep(backoffMs(failures - 1), signal);
+      if (failures && !isStopped()) await sleep(backoffMs(failures - 1), machine.signal);
     }
+    link.off('connect', onConnect);
+    if (this.gaps) link.off('disconnect', this.gaps.onLoss);
   }
 
-  /** Resolves when the session should close, and rejects when it is lost. */
-  private async runSession(change: AbortSignal): Promise<void> {
+  /** Rejects where the session is lost. */
+  private async runSession(connection: Connection): Promise<void> {
+    const { machine } = this;
     if (!this.isDeclared) await this.declare();
-    const { connection } = this.link;
-    if (!connection || change.aborted) return;
-    const session = (this.session = await Session.open(connection, this.settings, this.topology, this.pipeline));
-    await this.use(session, change);
-  }
-
-  private async use(session: Session, change: AbortSignal): Promise<void> {
-    const isProbe = this.brake?.isOn;
-    if (!change.aborted) await Promise.race([isProbe ? session.probe() : session.consume(), aborted(change)]);
-    if (!session.isLost) this.phase = 'consuming';
-    const probed = isProbe ? [until(() => session.hasProbed || session.isLost || change.aborted)] : [];
-    await Promise.race([session.ended, aborted(change), ...probed]);
-    if (session.isLost) throw (await session.ended) ?? new Error('the connection was lost');
-  }
-
-  /** A session that is wanted again while a slow handler finishes goes on, so that the queue does not wait for it. */
-  private async windDown(session: Session): Promise<void> {
-    const isWanted = (): boolean => this.isDeclared && !this.isStopping && !this.isPaused && !this.brake?.isOn;
-    for (;;) {
-      await session.stopTaking(!this.isStopping);
-      const latest = this.isDeclared ? Infinity : performance.now() + TROUBLE_GRACE_MS;
-      await session.finish(() => (isWanted() ? 0 : Math.min(this.stopBy, latest)));
-      if (!isWanted()) break;
-      this.change = new AbortController();
-      await this.use(session, this.change.signal).catch((error: unknown) => this.noteTrouble(error));
+    const session = await Session.open(connection, this.parts, this.pipeline, ({ kind }) => {
+      if (kind === 'lost') machine.send('lost');
+      machine.interrupt();
+    });
+    this.session = session;
+    try {
+      await this.drive(session);
+      const latest = session.end?.kind === 'lost' ? performance.now() + TROUBLE_GRACE_MS : Infinity;
+      await session.drain(() => Math.min(this.stopBy, latest), machine.mode === 'stop' && !session.end);
+    } finally {
+      await session.close();
+      this.session = undefined;
+      machine.changes.notify();
     }
-    await session.close();
-    this.session = undefined;
+    if (session.end?.kind === 'lost') throw await this.causeOf(session.end.reason);
+  }
+
+  /** Carries out each mode in turn. Resolves when the session is to close. */
+  private async drive(session: Session): Promise<void> {
+    const { machine, settings } = this;
+    while (!session.end && machine.mode !== 'stop') {
+      const { mode, signal } = machine;
+      if (mode === 'consume') await unlessAborted(session.consume(), signal);
+      else await session.suspend();
+      if (signal.aborted) continue;
+      // With nothing held, a standby can take over at no cost.
+      if (mode === 'pause' && settings.ordered && !settings.broadcast && session.held === 0) return;
+      if (mode === 'pause') this.suspendedUnder = signal;
+      machine.send('opened');
+      if (mode === 'probe') await this.probe(session, signal);
+      await machine.changes.until(() => signal.aborted);
+    }
+  }
+
+  private async probe(session: Session, signal: AbortSignal): Promise<void> {
+    const { brake, topology } = this.parts;
+    while (brake && !signal.aborted) {
+      await sleep(brake.settings.probeMs, signal);
+      if (signal.aborted) return;
+      const round = async (): Promise<void> => {
+        const hasFound = await session.probe(brake.nextRound(), signal);
+        // Suspects are taken only while the brake is off, and they may be all that is left to try.
+        if (!hasFound && (await topology.count(topology.layout.suspect.name))) brake.lift();
+      };
+      // A failure here is a lost connection, which ends the session.
+      await unlessAborted(
+        round().catch(() => undefined),
+        signal,
+      );
+    }
   }
 
   private async declare(): Promise<void> {
-    await this.topology.ensure();
+    await this.gaps?.beforeDeclaring();
+    await this.parts.topology.ensure();
+    this.gaps?.afterDeclaring();
     this.isDeclared = true;
+  }
+
+  private async causeOf(reason: Error | undefined): Promise<Error> {
+    this.gaps?.onLoss(reason);
+    if (!(reason instanceof ConsumerCancelled)) return reason ?? new Error('the connection was lost');
+    const exists = (await this.parts.topology.count(this.settings.name).catch(() => undefined)) !== undefined;
+    return exists ? new ConsumerCancelled('as it does at its consumer time-out') : reason;
   }
 
   private noteTrouble(error: unknown): void {
     const { name } = this.settings;
     this.isDeclared = false;
     this.lastTrouble = explained(error, `consuming from ${show(name)}`);
-    if (this.phase === 'consuming') this.phase = 'recovering';
-    this.pipeline.settler.lastError = { reason: reasonOf(error), at: new Date() };
+    this.parts.recovery.lastError = { reason: reasonOf(error), at: new Date() };
+    this.machine.send('lost');
     // The loss of a connection is logged once, not for each of its queues.
-    if (this.link.connection && !this.isStopping) {
-      this.services.reporter.say('warn', `Consuming from ${name} was interrupted and will resume: ${reasonOf(error)}`);
+    if (this.link.connection && this.machine.mode !== 'stop') {
+      this.parts.services.reporter.say(
+        'warn',
+        `Consuming from ${name} was interrupted and will resume: ${reasonOf(error)}`,
+      );
     }
   }
 
-  private onBrakeChange(): void {
+  private onBrake(isOn: boolean): void {
     const { name, brake } = this.settings;
-    const line = this.brake?.isOn
+    const line = isOn
       ? `The brake is on for ${name} after ${brake?.failures} transient failures in a row; probing every ${brake?.probeMs} ms`
       : `The brake is off for ${name}`;
-    this.services.reporter.say(this.brake?.isOn ? 'warn' : 'log', line);
-    void this.interrupt(true);
+    this.parts.services.reporter.say(isOn ? 'warn' : 'log', line);
+    if (isOn) this.pipeline.halt();
+    this.machine.send(isOn ? 'brake' : 'lift');
   }
 
   private startFailure(error: unknown): SetupError {
@@ -204,10 +256,4 @@ export class QueueConsumer {
       `The queue ${show(this.settings.name)} was not ready within startupTimeoutMs: ${reasonOf(error)}`,
     );
   }
-}
-
-function aborted(signal: AbortSignal): Promise<void> {
-  return signal.aborted
-    ? Promise.resolve()
-    : new Promise((resolve) => signal.addEventListener('abort', () => resolve()));
 }

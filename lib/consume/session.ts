@@ -1,59 +1,75 @@
 import { performance } from 'node:perf_hooks';
 import type { Connection } from '../broker/driver.js';
-import { atMost, until } from '../common/timing.js';
-import type { QueueSettings } from '../options/handler-options.js';
-import { SUSPECT_FROM } from '../policy/suspicion.js';
-import { gate } from './gate.js';
-import type { GateMember } from './gate.js';
-import type { Job } from './job.js';
+import { TransientError } from '../common/errors.js';
+import { atMost, unlessAborted } from '../common/timing.js';
+import { MAX_AUTO_PREFETCH } from '../policy/prefetch.js';
+import { NEAR_DELIVERY_LIMIT } from '../policy/suspicion.js';
+import { deliveryCountOf } from '../wire/history.js';
+import { Job } from './admission/job.js';
+import type { Execution } from './execution/execution.js';
+import type { GateMember } from './execution/process-gate.js';
+import type { Isolation } from './isolation/isolation.js';
+import { OrderedIsolation } from './isolation/ordered-isolation.js';
+import { SuspectQueue } from './isolation/suspect-queue.js';
+import { Trials } from './isolation/trials.js';
 import type { Pipeline } from './pipeline.js';
-import { PrefetchTuner } from './prefetch-tuner.js';
-import type { QueueTopology } from './queue-topology.js';
-import { Subscription } from './subscription.js';
-import { SuspectLane } from './suspect-lane.js';
+import type { QueueParts } from './queue-parts.js';
+import { DueForwarder } from './recovery/due-forwarder.js';
+import { pastsAfter } from './recovery/lost-channel.js';
+import type { Delivery } from './source/delivery.js';
+import { SIDE_QUEUE } from './source/queue-kind.js';
+import { Source } from './source/source.js';
+import { PrefetchTuner } from './window/prefetch-tuner.js';
+import { fixedWindow } from './window/window.js';
+import type { Window } from './window/window.js';
+
+/** A channel was lost, or the window needs another size and cannot change it on this one. */
+export type SessionEnd = { readonly kind: 'lost'; readonly reason: Error | undefined } | { readonly kind: 'resize' };
 
 const CANCEL_TIMEOUT_MS = 2_000;
-/** How long waiting suspects are given to start ahead of the normal flow. */
-const SUSPECTS_HEAD_START_MS = 100;
+const HAND_BACK_TIMEOUT_MS = 3_000;
 
-/** One stretch of consuming a queue: its channels, from their opening to their loss or orderly close. */
+/** The channels of one queue, from their opening to their loss or orderly close. */
 export class Session implements GateMember {
-  /** Resolves when either channel has closed. */
-  ended!: Promise<Error | undefined>;
+  /** Set once it has to be closed. */
+  end: SessionEnd | undefined;
+  /** Its messages stay where they are, in the broker's eyes, until it closes. */
+  readonly keepsPlace: boolean;
 
-  private main!: Subscription;
-  private suspects: SuspectLane | undefined;
-  private tuner: PrefetchTuner | undefined;
-  private isProbe = false;
-  private hasStopped = false;
+  private readonly sources: Source[] = [];
+  private readonly trials: Trials;
+  private main!: Source;
+  private isolation: Isolation | undefined;
+  private forwarder: DueForwarder | undefined;
+  private window: Window | undefined;
+  private isTaking = false;
+  private isClosing = false;
 
   private constructor(
-    private readonly settings: QueueSettings,
-    private readonly topology: QueueTopology,
+    private readonly parts: QueueParts,
     private readonly pipeline: Pipeline,
-  ) {}
+    private readonly onEnd: (end: SessionEnd) => void,
+  ) {
+    const { settings, process, trialRecord, services } = parts;
+    this.keepsPlace = settings.ordered || settings.broadcast;
+    this.trials = new Trials(settings.name, process.gate, trialRecord, pipeline, services.reporter);
+  }
 
+  /** `onEnd` is called when `end` has been set. */
   static async open(
     connection: Connection,
-    settings: QueueSettings,
-    topology: QueueTopology,
+    parts: QueueParts,
     pipeline: Pipeline,
+    onEnd: (end: SessionEnd) => void,
   ): Promise<Session> {
-    const session = new Session(settings, topology, pipeline);
-    session.main = await Subscription.open(connection, settings.name, topology.isOwn, {
-      onJob: (job) => session.receive(job),
-      onEnd: (returned) => pipeline.abandon(returned),
-      onFlush: () => session.tuner?.onFlush(),
-    });
+    const session = new Session(parts, pipeline, onEnd);
     try {
-      if (!settings.ordered)
-        session.suspects = await SuspectLane.open(connection, topology.layout.suspect.name, pipeline);
+      await session.openChannels(connection);
     } catch (error) {
-      await session.main.close();
+      await Promise.all(session.sources.map((source) => source.close()));
       throw error;
     }
-    session.ended = Promise.race(session.subscriptions.map(({ ended }) => ended));
-    gate.members.add(session);
+    parts.process.gate.members.add(session);
     return session;
   }
 
@@ -63,105 +79,211 @@ export class Session implements GateMember {
 
   /** Messages that this process holds. */
   get held(): number {
-    return this.main.held + (this.suspects?.subscription.held ?? 0);
+    return this.sources.reduce((sum, { held }) => sum + held, 0);
   }
 
-  get isLost(): boolean {
-    return this.subscriptions.some(({ signal }) => signal.aborted);
+  get hasTrial(): boolean {
+    return this.trials.count > 0;
   }
 
-  /** A probe has taken its one message, and that has been dealt with. */
-  get hasProbed(): boolean {
-    return this.main.received > 0 && this.isQuiet && this.pipeline.scheduler.waiting === 0;
-  }
-
+  /** Takes messages from the broker, and starts their handlers. */
   async consume(): Promise<void> {
-    const { pipeline, settings, main, suspects } = this;
-    this.isProbe = this.hasStopped = pipeline.scheduler.isHalted = false;
-    pipeline.scheduler.pump();
-    await suspects?.setTaking(true);
-    // After a crash, this is the one moment at which a suspect need not wait for the process to fall quiet.
-    if (suspects && (await this.topology.hasSuspects())) await until(() => !gate.isOpen, SUSPECTS_HEAD_START_MS);
-    if (settings.prefetch === 'auto') {
-      const tuner = (this.tuner = new PrefetchTuner(main, pipeline, settings));
-      pipeline.scheduler.onTick = (now) => tuner.onTick(now);
-      await tuner.measure();
+    const { parts, isolation } = this;
+    this.pipeline.resume();
+    if (this.isTaking) return;
+    this.isTaking = true;
+    const window = (this.window = this.windowFor());
+    this.pipeline.runner.onTick = window.onTick?.bind(window);
+    const take = async (): Promise<boolean> => {
+      const suspects = isolation && (await parts.topology.count(parts.topology.layout.suspect.name).catch(() => 0));
+      if (this.window === window) await Promise.all([isolation?.setTaking(true), this.forwarder?.start()]);
+      if (this.window === window) await window.open();
+      return !!suspects;
+    };
+    await parts.process.gate.headStart(take);
+  }
+
+  /** Starts no more handlers. What is prefetched goes back to the broker, unless it would lose its place. */
+  async suspend(): Promise<void> {
+    this.pipeline.halt();
+    if (this.keepsPlace) return;
+    await this.stopTaking();
+    // Only now, or the copies would come straight back.
+    this.pipeline.handBackWaiting();
+  }
+
+  /** Runs up to `count` messages of a suspended queue, one after another. Resolves to whether it found any. */
+  async probe(count: number, signal: AbortSignal): Promise<boolean> {
+    const { topology } = this.parts;
+    // No further than once round the queue.
+    const ready = (await topology.count(topology.layout.main.name)) || count;
+    let runs = 0;
+    for (let pulled = 0; runs < count && pulled < ready && !signal.aborted; pulled++) {
+      const delivery = await this.main.pull();
+      if (!delivery) return pulled > 0;
+      const job = new Job(delivery);
+      const ended = job.ended();
+      job.runsSingly = true;
+      if (!signal.aborted) this.pipeline.resume();
+      this.dispatch(job);
+      await unlessAborted(ended, signal);
+      if (job.hasRun) runs++;
     }
-    if (!this.hasStopped) await main.setWindow(this.tuner?.window ?? Number(settings.prefetch));
+    return true;
   }
 
-  /** Takes one message and no more. */
-  async probe(): Promise<void> {
-    this.isProbe = true;
-    this.pipeline.scheduler.isHalted = false;
-    await this.main.setWindow(1);
-  }
-
-  /** Takes nothing more from the broker. With `halt`, what is prefetched does not start either. */
-  async stopTaking(halt: boolean): Promise<void> {
-    const { pipeline, settings } = this;
-    this.hasStopped = true;
-    pipeline.scheduler.onTick = undefined;
-    // A cancel would make another replica the active consumer while this one still works.
-    pipeline.scheduler.isHalted ||= halt || settings.ordered;
-    if (settings.ordered) return;
-    await atMost(CANCEL_TIMEOUT_MS, Promise.all([this.main.setWindow(0), this.suspects?.setTaking(false)]));
-  }
-
-  /** Lets running handlers finish, and prefetched ones while they are likely to in time. */
-  async finish(deadline: () => number): Promise<void> {
-    const { scheduler } = this.pipeline;
-    scheduler.longestMs = 0;
-    await until(() => {
+  /** Lets running handlers finish by `deadline`. With `withPrefetched`, more start while they are likely to end in time. */
+  async drain(deadline: () => number, withPrefetched: boolean): Promise<void> {
+    const { pipeline, main } = this;
+    const { runner, admissions, activity } = pipeline;
+    // Handing them back yet again would bring the messages of an ordered queue to its delivery limit.
+    const urgent = this.keepsPlace && withPrefetched ? main.unsettled.filter(isNearLimit) : [];
+    const goesOn = (): boolean => withPrefetched && (!this.keepsPlace || urgent.some(({ isHeld }) => isHeld));
+    if (!goesOn()) pipeline.halt();
+    runner.longestMs = 0;
+    pipeline.hasTimeToStart = () => {
       const now = performance.now();
-      const longestMs = scheduler.ages(now).reduce((a, b) => Math.max(a, b), scheduler.longestMs);
-      if (now + 1.5 * longestMs > deadline()) scheduler.isHalted = true;
-      this.pipeline.flushBatches();
-      const isDone = this.isQuiet && (scheduler.isHalted || scheduler.waiting === 0);
-      return isDone || this.main.signal.aborted || now > deadline();
-    });
+      return goesOn() && now + 1.5 * runner.ages(now).reduce((a, b) => Math.max(a, b), runner.longestMs) < deadline();
+    };
+    // A cancel would make another replica the active consumer while this one still works.
+    if (!this.parts.settings.ordered) await this.stopTaking();
+
+    const isDone = (): boolean => {
+      if (main.signal.aborted) return true;
+      const isIdle = runner.running === 0 && pipeline.isSettled && this.isolation?.isSettled !== false;
+      const hasMore = this.keepsPlace ? goesOn() : admissions.slots.waiting > 0;
+      return isIdle && (admissions.slots.isHalted || !hasMore);
+    };
+    for (let until = deadline(); performance.now() < until; until = deadline()) {
+      admissions.flush();
+      if (isDone()) break;
+      await activity.until(() => isDone() || deadline() !== until, until - performance.now());
+    }
+    pipeline.hasTimeToStart = undefined;
   }
 
-  /** Hands back whatever is still held. */
+  /** Gives back whatever is still held, running or not. */
   async close(): Promise<void> {
-    this.pipeline.scheduler.isHalted = true;
-    gate.members.delete(this);
-    await Promise.all(this.subscriptions.map((subscription) => subscription.close()));
-  }
-
-  async standBy(): Promise<void> {
-    await this.suspects?.standBy();
+    const { pipeline, parts, main } = this;
+    this.isClosing = true;
+    pipeline.halt();
+    pipeline.runner.onTick = undefined;
+    this.window?.close?.();
+    pipeline.runner.abandon(() => true, new TransientError('the message has gone back to the broker'));
+    if (!this.keepsPlace && parts.services.sender.link.isWritable) {
+      const held = [main, this.isolation?.source].flatMap((source) => source?.unsettled ?? []);
+      await atMost(HAND_BACK_TIMEOUT_MS, Promise.all(held.map((delivery) => parts.handBack.toItsQueue(delivery))));
+    }
+    await this.isolation?.close(!main.signal.aborted);
+    parts.process.gate.members.delete(this);
+    await Promise.all(this.sources.map((source) => source.close()));
+    pipeline.dropWaiting();
   }
 
   async verdictsArrived(): Promise<void> {
-    await until(() => this.pipeline.settler.busy === 0, CANCEL_TIMEOUT_MS);
-    await Promise.all(this.subscriptions.map((subscription) => subscription.verdictsArrived()));
+    await this.pipeline.activity.until(() => this.pipeline.isSettled, CANCEL_TIMEOUT_MS);
+    await Promise.all(this.sources.map((source) => source.verdictsArrived()));
   }
 
   proceed(): void {
-    void this.suspects?.proceed();
-    this.pipeline.scheduler.pump();
+    this.pipeline.admissions.slots.pump();
   }
 
-  private get subscriptions(): Subscription[] {
-    return this.suspects ? [this.main, this.suspects.subscription] : [this.main];
+  private async openChannels(connection: Connection): Promise<void> {
+    const { settings, topology, pasts, process, startLog, copier, services } = this.parts;
+    const { pipeline, trials, sources } = this;
+    const onEnd = (source: Source, returned: Delivery[]): void => this.onSourceEnd(source, returned);
+    this.main = await Source.open(connection, settings.name, topology.kind, {
+      pastOf: (message, kind) => pasts.read(message, kind),
+      onDelivery: (delivery) => this.receive(delivery),
+      onFlush: () => this.window?.onFlush?.(),
+      onEnd,
+    });
+    sources.push(this.main);
+    if (settings.broadcast) return;
+    if (settings.ordered) {
+      this.isolation = new OrderedIsolation(settings.concurrency, process.gate, startLog, trials, pipeline);
+    } else {
+      const width = settings.concurrency * Math.max(...settings.handlers.map(({ batch }) => batch?.size ?? 1));
+      const most = typeof settings.prefetch === 'number' ? settings.prefetch : MAX_AUTO_PREFETCH;
+      const suspects = (this.isolation = new SuspectQueue(Math.min(width, most), process.gate, trials, pipeline));
+      suspects.source = await Source.open(connection, topology.layout.suspect.name, SIDE_QUEUE, {
+        pastOf: (message, kind) => pasts.read(message, kind, true),
+        onDelivery: (delivery) => this.dispatch(new Job(delivery), (job) => suspects.receive(job)),
+        onEnd,
+      });
+      sources.push(suspects.source);
+    }
+    const { dueQueue } = topology;
+    if (dueQueue === undefined) return;
+    const names = { queue: settings.name, dueQueue };
+    this.forwarder = await DueForwarder.open(connection, names, { copier, sender: services.sender }, onEnd);
+    sources.push(this.forwarder.source);
   }
 
-  private get isQuiet(): boolean {
-    return this.pipeline.isQuiet && !this.suspects?.moving;
+  private windowFor(): Window {
+    const { main, pipeline } = this;
+    const { settings, orderedSize, pasts } = this.parts;
+    if (settings.ordered && !settings.broadcast) {
+      return orderedSize.windowOn(main, pipeline.runner, () => this.finish({ kind: 'resize' }));
+    }
+    if (settings.prefetch !== 'auto') return fixedWindow(main, settings.prefetch);
+    const listener = {
+      handBackSurplus: (keep: number) => pipeline.handBackSurplus(keep),
+      onTurnAway: (delivery: Delivery) => pasts.remember(delivery, delivery.past),
+    };
+    return new PrefetchTuner(main, pipeline.runner, listener, settings);
   }
 
-  private receive(job: Job): void {
-    this.pipeline.reader.readHistory(job, this.topology.counting);
-    if (this.tuner && !this.hasStopped && !this.tuner.admits(job)) return;
-    // Cancelled first, so that the probe's ack does not fetch another.
-    if (this.isProbe) void this.main.setWindow(0).then(() => this.dispatch(job));
-    else this.dispatch(job);
+  private async stopTaking(): Promise<void> {
+    this.window?.close?.();
+    this.window = this.pipeline.runner.onTick = undefined;
+    this.isTaking = false;
+    const stops = [this.main.setWindow(0), this.isolation?.setTaking(false), this.forwarder?.stop()];
+    await atMost(CANCEL_TIMEOUT_MS, Promise.all(stops));
   }
 
-  private dispatch(job: Job): void {
-    if (job.interruptions >= SUSPECT_FROM && this.suspects) void this.suspects.admit(job);
-    else this.pipeline.accept(job);
-    if (this.isProbe) this.pipeline.flushBatches();
+  private receive(delivery: Delivery): void {
+    if (this.window?.admits(delivery) !== false) this.dispatch(new Job(delivery));
   }
+
+  private dispatch(job: Job, admit = this.admit): void {
+    const { delivery } = job;
+    if (!delivery.message.fields.redelivered || this.keepsPlace) admit(job);
+    // Its last run is known to have failed, so there is nothing to find out.
+    else if (delivery.past.failure) this.pipeline.accept(job);
+    else if (isNearLimit(delivery)) this.pipeline.handBack(job, () => admit(job));
+    else admit(job);
+  }
+
+  private readonly admit = (job: Job): void => (this.isolation ? this.isolation.admit(job) : this.pipeline.accept(job));
+
+  private onSourceEnd(source: Source, returned: Delivery[]): void {
+    const { pasts, process } = this.parts;
+    const now = performance.now();
+
+    const isOnChannel = ({ items }: Execution): boolean => items.some(({ delivery }) => delivery.channel === source);
+    const stall = this.isClosing ? undefined : process.stalls.recent(now);
+    if (!this.isClosing) this.finish({ kind: 'lost', reason: source.endReason });
+    const lost = new TransientError('the channel has closed, and the message has gone back to the broker');
+    const loss = {
+      now,
+      reason: source.endReason,
+      returned,
+      running: this.pipeline.runner.abandon(isOnChannel, lost),
+      stall: stall && { ...stall, onChannel: stall.executions.filter(isOnChannel) },
+    };
+    for (const [delivery, past] of pastsAfter(loss)) if (delivery.hasBody) pasts.remember(delivery, past);
+    this.pipeline.onChange();
+  }
+
+  private finish(end: SessionEnd): void {
+    if (this.end?.kind !== 'lost') this.end = end;
+    this.pipeline.halt();
+    this.onEnd(this.end);
+  }
+}
+
+function isNearLimit({ message }: Delivery): boolean {
+  return deliveryCountOf(message) >= NEAR_DELIVERY_LIMIT;
 }

@@ -110,6 +110,7 @@ export class DelayQueue implements Delays {
 
   private failureOf(message: Message, delayed: DelayedMessage | undefined, error: unknown): Failure {
     const { exchange, routingKey } = delayed?.original ?? message.fields;
+    const { content, properties } = message;
     return {
       queue: this.queue,
       handler: undefined,
@@ -119,6 +120,7 @@ export class DelayQueue implements Delays {
       attempt: (delayed?.attempts ?? 0) + 1,
       reason: reasonOf(error),
       error,
+      message: { payload: undefined, body: content, headers: properties.headers ?? {}, properties },
     };
   }
 

@@ -1,68 +1,79 @@
 import { RmqContext } from '@nestjs/microservices';
-import type { Job } from '../consume/job.js';
-import type { Attempt } from '../consume/attempt.js';
 import { PermanentError, TransientError } from '../common/errors.js';
+import type { Attempt, Item } from '../consume/attempt/attempt.js';
+import type { Delivery } from '../consume/source/delivery.js';
 import type { MessageInfo } from '../options/handler-options.js';
+import { hasRetriesLeft } from '../policy/decide.js';
 import { deliveryCountOf } from '../wire/history.js';
 import type { Headers } from '../wire/message.js';
 
 /** The `@Ctx()` of a handler: one attempt at one message. */
 export class RmqDelivery extends RmqContext implements MessageInfo {
-  readonly #run: Attempt;
-  readonly #job: Job;
+  readonly #attempt: Attempt;
+  readonly #item: Item;
 
-  constructor(run: Attempt, job = run.job) {
-    super([job.message, undefined, job.pattern]);
-    this.#run = run;
-    this.#job = job;
+  constructor(attempt: Attempt, item = attempt.item) {
+    super([item.delivery.message, undefined, item.pattern]);
+    this.#attempt = attempt;
+    this.#item = item;
   }
 
   /** From 1. */
   get attempt(): number {
-    return this.#run.batch ? this.#job.attempt : this.#run.attempt;
+    return this.#item.number;
+  }
+
+  /** No retries are left, so an error now is final. A brake that is on still puts the message off. */
+  get isLastAttempt(): boolean {
+    const { handler, reply } = this.#attempt;
+    return !hasRetriesLeft({ attempt: this.attempt, isRequest: reply !== undefined }, handler.settings);
   }
 
   /** The broker's flag. It is false on a retry's copy and can be true on a message that no handler has seen. */
   get redelivered(): boolean {
-    return this.#job.message.fields.redelivered;
+    return this.#item.delivery.message.fields.redelivered;
   }
 
   /** Earlier deliveries of this copy of the message, as a quorum queue counts them. */
   get deliveryCount(): number {
-    return deliveryCountOf(this.#job.message);
+    return deliveryCountOf(this.#item.delivery.message);
   }
 
   get messageId(): string | undefined {
-    return this.#job.messageId;
+    return this.#item.delivery.messageId;
+  }
+
+  get correlationId(): string | undefined {
+    return this.#item.delivery.message.properties.correlationId;
   }
 
   get headers(): Readonly<Headers> {
-    return this.#job.headers;
+    return this.#item.delivery.headers;
   }
 
   /** As first published. */
   get exchange(): string {
-    return this.#job.exchange;
+    return this.#item.delivery.exchange;
   }
 
   /** As first published. */
   get routingKey(): string {
-    return this.#job.routingKey;
+    return this.#item.delivery.routingKey;
   }
 
   /** Aborts when the outcome no longer counts: after a time-out, a lost channel or the shutdown deadline. */
   get signal(): AbortSignal {
-    return this.#run.signal;
+    return this.#attempt.signal;
   }
 
   /** In a batch, the delivery of each payload, in the same order. Otherwise just this one. */
   get batch(): RmqDelivery[] {
-    return this.#run.batch?.map((job) => new RmqDelivery(this.#run, job)) ?? [this];
+    return this.#attempt.batch?.map((item) => new RmqDelivery(this.#attempt, item)) ?? [this];
   }
 
   /** The transaction that records this message as done. Writes made in it happen exactly once. */
   transaction<Client>(): Client {
-    if (this.#run.transaction) return this.#run.transaction as Client;
+    if (this.#attempt.transaction) return this.#attempt.transaction as Client;
     throw new PermanentError(
       'there is no transaction: that takes dedupe, a PostgresDedupeStore and a message with a key',
     );
@@ -73,17 +84,19 @@ export class RmqDelivery extends RmqContext implements MessageInfo {
    * a transaction has yet to commit. Its nack and reject count as a transient or a permanent error.
    */
   override getChannelRef(): ReturnType<RmqContext['getChannelRef']> {
-    const run = this.#run;
-    const jobsOf = (message: unknown): Job[] => run.jobs.filter((job) => !message || job.message === message);
+    const attempt = this.#attempt;
+    const deliveriesOf = (message: unknown): Delivery[] =>
+      attempt.items.map(({ delivery }) => delivery).filter((delivery) => !message || delivery.message === message);
     const ack = (message?: unknown): void => {
-      if (!run.failure && !run.transaction && !run.abortReason) for (const job of jobsOf(message)) job.settle('ack');
+      if (attempt.failure || attempt.transaction || attempt.abortReason) return;
+      for (const delivery of deliveriesOf(message)) delivery.settle('ack');
     };
     const refuse = (message: unknown, requeue = true): void => {
-      if (!jobsOf(message).some((job) => job.isHeld)) return;
+      if (!deliveriesOf(message).some(({ isHeld }) => isHeld)) return;
       const error = requeue
         ? new TransientError('the handler requeued it')
         : new PermanentError('the handler rejected it');
-      run.failure ??= { error };
+      attempt.failure ??= { error };
     };
     const settling: Record<string | symbol, unknown> = {
       ack,
@@ -92,7 +105,7 @@ export class RmqDelivery extends RmqContext implements MessageInfo {
       nackAll: (requeue?: boolean) => refuse(undefined, requeue),
       reject: refuse,
     };
-    return new Proxy(this.#job.subscription.channel.native, {
+    return new Proxy(this.#item.delivery.channel.native, {
       get: (channel, name): unknown => (Object.hasOwn(settling, name) ? settling[name] : Reflect.get(channel, name)),
     });
   }

@@ -6,6 +6,7 @@ import { Registry } from '../consume/registry.js';
 import type { MessageContract, MessageSchema, OutputOf } from '../contract/define-message.js';
 import type { BatchOptions } from '../options/handler-options.js';
 import type { RmqServerEvents } from '../telemetry/events.js';
+import { topologyOf } from '../consume/topology-of.js';
 import { definitionsOf } from '../topology/definitions.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
 import { HandlerSet } from './handler-set.js';
@@ -105,7 +106,9 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
 
   /** The app's topology as RabbitMQ definitions. Needs no broker. The default is the URL's virtual host. */
   definitions(vhost = this.virtualHost()): RmqDefinitions {
-    return definitionsOf(this.catalog.layouts(), this.runtime.producer.exchanges, vhost);
+    const { exchanges, topology } = this.runtime.producer;
+    const queues = this.registry.queues.filter(({ broadcast }) => !broadcast).map(topologyOf);
+    return definitionsOf([{ exchanges, queues: [], bindings: [] }, topology, ...queues], vhost);
   }
 
   /** An AsyncAPI 3 document of what the app receives and sends. Needs no broker. */

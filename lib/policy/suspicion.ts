@@ -1,23 +1,55 @@
-// How many interruptions lead to what, for a message that may be killing the process.
+// What a message's count of interruptions leads to. Each step leaves fewer messages that can have killed the process.
 
-/** One can be a requeue, a deploy or bad luck. From two on, the message runs apart from its neighbours. */
+/** One can be a requeue or bad luck. From two on, only as many are at stake as run at once. */
 export const SUSPECT_FROM = 2;
-/** It was interrupted as the only suspect running, so it now runs with nothing else in flight. */
-export const ALONE_FROM = 3;
+/** It runs as the only such suspect of its queue. */
+export const SINGLE_FROM = 3;
+/** It is on trial: no other event starts in the process. */
+export const TRIAL_FROM = 4;
 /** Twice, since the first can be a kill that had nothing to do with it. */
 export const FATAL_DEATHS_ALONE = 2;
-export const FATAL_FROM = ALONE_FROM + FATAL_DEATHS_ALONE;
+/** A message that outlives its trials runs beside others, so it takes more deaths than one of those can cause. */
+const FATAL_DEATHS_BESIDE_OTHERS = 6;
+/** The bound for a message whose trials leave no record. */
+const MAX_INTERRUPTIONS = 20;
 
-export const KILLER_REASON = 'the process died each time that this message ran, also when it ran alone';
+/** From this count of deliveries on, a message is kept clear of the queue's delivery limit, which AMQP does not show. */
+export const NEAR_DELIVERY_LIMIT = 5;
+
+const KILLER_REASON = 'the process died or lost its connection each time that this message ran, also when it ran alone';
+const COUNTED_REASON =
+  'the process died or lost its connection each time that this message ran; it could not be tried alone, as a rule ' +
+  'because it runs too long, so it was found by its count and another message may be the cause';
+
+/** The trials of one message during which the process died. */
+export interface Deaths {
+  readonly alone: number;
+  readonly besideOthers: number;
+}
+
+/**
+ * Why a message is dead-lettered without a further run. Undefined while it may still be a bystander. `deaths` is
+ * undefined where the record of trials cannot be read, and only the count of interruptions is left to go by.
+ */
+export function reasonToConvict(interruptions: number, deaths: Deaths | undefined): string | undefined {
+  if (deaths && deaths.alone >= FATAL_DEATHS_ALONE) return KILLER_REASON;
+  const count = deaths ? deaths.alone + deaths.besideOthers : interruptions - TRIAL_FROM;
+  return count >= FATAL_DEATHS_BESIDE_OTHERS || interruptions >= MAX_INTERRUPTIONS ? COUNTED_REASON : undefined;
+}
 
 /** How far a queue's `x-delivery-count` can be trusted. On a classic queue it is only what a publisher wrote. */
 export type Counting = 'exact' | 'likely' | 'none';
 
 /**
- * Interruptions that a redelivery shows by itself, less those that this process saw end without a crash. Where
- * nothing counts them, any one may be one of many.
+ * The interruptions that a redelivery shows. `countWhenHandedBack` is set where this process gave the message back
+ * alive. Where nothing counts deliveries, any one may be one of many.
  */
-export function unexplained(deliveryCount: number, excused: number, counting: Counting): number {
-  if (counting === 'exact' || (counting === 'likely' && deliveryCount > 0)) return Math.max(0, deliveryCount - excused);
-  return excused > 0 ? 0 : SUSPECT_FROM;
+export function unexplained(
+  deliveryCount: number,
+  countWhenHandedBack: number | undefined,
+  counting: Counting,
+): number {
+  const isCounted = counting === 'exact' || (counting === 'likely' && deliveryCount > 0);
+  if (countWhenHandedBack === undefined) return isCounted ? deliveryCount : SUSPECT_FROM;
+  return isCounted ? Math.max(0, deliveryCount - countWhenHandedBack - 1) : 0;
 }

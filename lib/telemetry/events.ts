@@ -1,3 +1,5 @@
+import type { Headers, Properties } from '../wire/message.js';
+
 export interface ConnectionEvent {
   /** Consuming and publishing have a connection each. */
   readonly connection: 'consume' | 'publish';
@@ -13,10 +15,20 @@ export interface MessageEvent {
   readonly attempt: number;
 }
 
+/** A message as it was delivered. */
+export interface FailedMessage {
+  /** Decoded, and not validated. Undefined where the body was not read, or could not be. */
+  readonly payload: unknown;
+  readonly body: Buffer;
+  readonly headers: Readonly<Headers>;
+  readonly properties: Readonly<Properties>;
+}
+
 export interface FailureEvent extends MessageEvent {
   /** The error and its causes as one printable line. */
   readonly reason: string;
   readonly error: unknown;
+  readonly message: FailedMessage;
 }
 
 /** What `RmqServer.on` can listen for. */
@@ -27,6 +39,14 @@ export type RmqServerEvents = {
   deadLetter: (event: FailureEvent) => void;
   /** A request has failed, and its caller is told. */
   requestFailed: (event: FailureEvent) => void;
+  /** A handler has thrown a `DeferError`, and its message comes back after `delayMs`. */
+  deferred: (event: FailureEvent & { readonly delayMs: number }) => void;
+  /** A broadcast message has failed for good. There are no dead letters for those. */
+  dropped: (event: FailureEvent) => void;
+  /** A broadcast handler of this process may have missed messages. */
+  broadcastGap: (event: { readonly queue: string; readonly handler: string }) => void;
+  /** A message that may be killing the process has started or ended a run for which other queues stand still. */
+  trial: (event: { readonly queue: string; readonly messageId: string | undefined; readonly isOn: boolean }) => void;
   /** Dedupe has skipped work that was done before. */
   duplicate: (event: MessageEvent) => void;
   connect: (event: ConnectionEvent) => void;

@@ -64,6 +64,11 @@ export class Reporter {
     this.emit('deadLetter', event);
   }
 
+  dropped(event: FailureEvent): void {
+    this.logFailure('error', 'Gave up a broadcast', event);
+    this.emit('dropped', event);
+  }
+
   requestFailed(event: FailureEvent): void {
     this.logFailure('warn', 'Answered with an error', event);
     this.emit('requestFailed', event);

@@ -1,6 +1,6 @@
 import type { ExchangeOptions } from '../options/handler-options.js';
-import { distinct, queuesOf } from './layout.js';
-import type { QueueLayout } from './layout.js';
+import { distinct } from './layout.js';
+import type { Binding, QueueDeclaration } from './layout.js';
 
 /** The JSON that `rabbitmqctl import_definitions` and the management UI read. */
 export interface RmqDefinitions {
@@ -9,16 +9,20 @@ export interface RmqDefinitions {
   bindings: Record<string, unknown>[];
 }
 
-export function definitionsOf(
-  layouts: readonly QueueLayout[],
-  published: readonly ExchangeOptions[],
-  vhost: string,
-): RmqDefinitions {
+export interface Topology {
+  readonly exchanges: readonly ExchangeOptions[];
+  readonly queues: readonly QueueDeclaration[];
+  readonly bindings: readonly Binding[];
+}
+
+export function definitionsOf(parts: readonly Topology[], vhost: string): RmqDefinitions {
   const lasting = { vhost, durable: true, auto_delete: false };
   // Of two mentions of an exchange, the one that states its type comes last and wins.
-  const exchanges = [...published, ...layouts.flatMap((layout) => layout.exchanges)]
+  const exchanges = parts
+    .flatMap((part) => part.exchanges)
     .filter(({ name }) => !name.startsWith('amq.'))
     .sort((a, b) => Number(a.type !== undefined) - Number(b.type !== undefined));
+  const queues = parts.flatMap((part) => part.queues);
   return {
     exchanges: distinct(exchanges, ({ name }) => name).map((exchange) => ({
       name: exchange.name,
@@ -27,8 +31,8 @@ export function definitionsOf(
       internal: false,
       arguments: exchange.arguments ?? {},
     })),
-    queues: distinct(layouts.flatMap(queuesOf), ({ name }) => name).map((queue) => ({ ...queue, ...lasting })),
-    bindings: distinct(layouts.flatMap((layout) => layout.bindings)).map((binding) => ({
+    queues: distinct(queues, ({ name }) => name).map((queue) => ({ ...queue, ...lasting })),
+    bindings: distinct(parts.flatMap((part) => part.bindings)).map((binding) => ({
       vhost,
       source: binding.source,
       destination: binding.destination,

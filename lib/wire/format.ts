@@ -5,6 +5,8 @@ export type Arguments = Readonly<Record<string, unknown>>;
 /** Names both the fanout exchange and, unless `dlx.queue` is set, the queue behind it. */
 export const deadName = (queue: string): string => `${queue}.dead`;
 export const suspectName = (queue: string): string => `${queue}.suspect`;
+export const trialsName = (queue: string): string => `${queue}.trials`;
+export const dueName = (queue: string): string => `${queue}.due`;
 export const notesName = (queue: string): string => `${queue}.notes`;
 export const waitName = (queue: string, ms: number | ''): string => `${queue}.wait.${ms}`;
 
@@ -25,12 +27,18 @@ export const HEADER = {
   dueAt: 'x-warren-due-at',
   /** When `DeferError` first put it off, in milliseconds since 1970. */
   deferredAt: 'x-warren-deferred-at',
+  /** It was in a batch that hung, and joins no other. */
+  singly: 'x-warren-singly',
   /** What had to be left out for the copy to be sent. */
   shed: 'x-warren-shed',
 } as const;
 
-/** The `type` of the one record that an ordered queue keeps in its suspect queue. */
+/** The `type` of the record of running messages that an ordered queue keeps in its suspect queue. */
+export const START_RECORD_TYPE = 'warren.starts';
+/** The same record in format 1, which counts only deaths alone. It is read, and never written. */
 export const TRIAL_RECORD_TYPE = 'warren.trials';
+/** The `type` of each entry in `<queue>.trials`. */
+export const TRIAL_ENTRY_TYPE = 'warren.trial';
 
 export const SINGLE_ACTIVE_CONSUMER = 'x-single-active-consumer';
 
@@ -53,12 +61,22 @@ export function workArguments(queue: string): Arguments {
   return { ...quorumInto(deadName(queue), queue), 'x-delivery-limit': DELIVERY_LIMIT };
 }
 
-export function waitArguments(queue: string, ms: number): Arguments {
-  return { ...quorumInto('', queue), 'x-message-ttl': ms };
+export function waitArguments(returnQueue: string, ms: number): Arguments {
+  return { ...quorumInto('', returnQueue), 'x-message-ttl': ms };
 }
 
 /** Looking at a dead letter counts as a delivery, and -1 means "unlimited" on 4.x but "none" on 3.13. */
 export const DEAD_ARGUMENTS: Arguments = { 'x-queue-type': 'quorum', 'x-delivery-limit': 2 ** 31 - 1 };
+
+/** A classic queue, so that reading it counts no delivery. When it is full, its oldest entries go. */
+export const TRIALS_ARGUMENTS: Arguments = {
+  'x-queue-type': 'classic',
+  'x-max-length': 1_000,
+  'x-message-ttl': 24 * 3_600_000,
+};
+
+/** A broadcast queue outlives a cut of a minute, with time left to connect again. */
+export const BROADCAST_ARGUMENTS: Arguments = { 'x-queue-type': 'classic', 'x-expires': 90_000 };
 
 export function isReservedArgument(argument: string): boolean {
   return Object.hasOwn(workArguments(''), argument);

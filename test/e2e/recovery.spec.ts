@@ -42,7 +42,9 @@ describe('a lost connection', () => {
       runs[1].delivery.getChannelRef().reject(runs[1].delivery.getMessage(), false);
       runs[1].finish();
       await waitFor(() => proxy.settlements().length);
-      expect(proxy.sent('ack', 'nack', 'reject', 'publish')).toMatchObject([{ method: 'reject', tag: 1 }]);
+      expect(
+        proxy.sent('ack', 'nack', 'reject', 'publish').filter(({ routingKey = '' }) => !routingKey.endsWith('.notes')),
+      ).toMatchObject([{ method: 'reject', tag: 1 }]);
     },
   );
 

@@ -1,6 +1,6 @@
 import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
-import { AckLedger, Entry } from '../../lib/consume/ack-ledger.js';
+import { AckLedger, Entry } from '../../lib/consume/source/ack-ledger.js';
 
 const step = fc.oneof(
   { weight: 30, arbitrary: fc.constant({ kind: 'deliver' }) },

@@ -5,7 +5,6 @@ import fc from 'fast-check';
 import { optimalPrefetch, PermanentError, PublishError, TransientError } from '../../lib/index.js';
 import { Chain, Chained } from '../../lib/collections/chain.js';
 import { diagnose } from '../../lib/policy/classify.js';
-import { couldRequeue, decide } from '../../lib/policy/decide.js';
 import { Fifo } from '../../lib/collections/fifo.js';
 import { reasonOf } from '../../lib/common/reason.js';
 
@@ -54,44 +53,6 @@ describe('diagnose', () => {
     expect(new PermanentError() instanceof Declined).toBe(false);
     expect(new PermanentError() instanceof TransientError).toBe(false);
   });
-});
-
-describe('decide', () => {
-  const policy = fc.record({
-    maxRetries: fc.nat(6),
-    backoffMs: fc.array(fc.constantFrom(0, 50, 60_000), { minLength: 1, maxLength: 4 }),
-    annotate: fc.boolean(),
-    retriesRequests: fc.boolean(),
-  });
-  const flags = ['timedOut', 'isRequest', 'isOrdered', 'mayReject', 'mayRequeue'].map((flag) => [flag, fc.boolean()]);
-  const situation = fc.record({ attempt: fc.integer({ min: 1, max: 8 }), ...Object.fromEntries(flags) });
-  const diagnosis = fc.record({
-    permanent: fc.boolean(),
-    retryAfterMs: fc.option(fc.nat(4_000_000), { nil: undefined }),
-  });
-  const forAll = (check) =>
-    fc.assert(
-      fc.property(diagnosis, situation, policy, (d, s, p) => check(decide(d, s as any, p), d, s, p)),
-      seeded,
-    );
-
-  it('tries again exactly while the error is transient and retries are left', () =>
-    forAll(({ action }, { permanent }, { attempt, isRequest }, { maxRetries, retriesRequests }) => {
-      const again = !permanent && attempt <= maxRetries && (!isRequest || retriesRequests);
-      expect(['requeue', 'retry', 'hold'].includes(action)).toBe(again);
-      expect(action === 'reply').toBe(!again && isRequest);
-    }));
-
-  it('nacks and rejects only where that is safe and will be counted', () =>
-    forAll(({ action }, _, s, p) => {
-      if (action === 'requeue') expect([s.mayRequeue, couldRequeue(s, p), s.timedOut]).toEqual([true, true, false]);
-      if (action === 'reject') expect([s.mayReject, p.annotate]).toEqual([true, false]);
-    }));
-
-  it('waits at least retryAfterMs, and never 0 after a time-out', () =>
-    forAll(({ action, delayMs }, { retryAfterMs = 0 }, { timedOut }) => {
-      if (action === 'retry') expect(delayMs).toBeGreaterThanOrEqual(Math.max(retryAfterMs, Number(timedOut)));
-    }));
 });
 
 describe('reasonOf', () => {

@@ -1,0 +1,139 @@
+import { performance } from 'node:perf_hooks';
+import { Condition } from '../../common/condition.js';
+import { atMost, sleep } from '../../common/timing.js';
+
+/** A queue's side of the gate. */
+export interface GateMember {
+  /** Resolves when the verdicts that it has given are at the broker. */
+  verdictsArrived(): Promise<void>;
+  /** Jobs that had to wait may start. */
+  proceed(): void;
+}
+
+export interface Trial {
+  /** It waits for earlier trials that have outlived their hold, as a crash would count against those. */
+  readonly yieldsToSlowTrials: boolean;
+  /** `isAlone` is false where another interrupted message is still running. */
+  run(isAlone: boolean): Promise<void>;
+  /** It is still running, and the other queues are about to go on. */
+  onOutlive(): Promise<void>;
+}
+
+/** A handler that is about to crash usually does so within this time. */
+const CRASH_WITHIN_MS = 250;
+const MAX_MOVE_MS = 2_000;
+/** Other queues stand still for `HOLD_MS` and then `RECORD_MS` at most. The first two are part of `HOLD_MS`. */
+const QUIET_MS = 1_200;
+const VERDICTS_MS = 400;
+const HOLD_MS = 4_000;
+const RECORD_MS = 400;
+const MAX_REST_MS = 1_000;
+
+/**
+ * Decides for a whole process what may start, since a crash takes every queue with it. A move holds back interrupted
+ * messages, and a trial all events. Requests that were never interrupted always pass: a suspect may be calling one.
+ */
+export class ProcessGate {
+  readonly members = new Set<GateMember>();
+  /** Other queues stand still for a trial. */
+  isHolding = false;
+
+  private readonly changes = new Condition();
+  private events = 0;
+  private interrupted = 0;
+  private lastInterruptedStartAt = -Infinity;
+  private moves = 0;
+  private hasTrial = false;
+  private slowTrials = 0;
+  private restUntil = 0;
+
+  mayStart(isEvent: boolean, wasInterrupted: boolean): boolean {
+    return wasInterrupted ? !this.isHolding && this.moves === 0 : !this.isHolding || !isEvent;
+  }
+
+  onStart(isEvent: boolean, wasInterrupted: boolean, now: number): void {
+    if (isEvent) this.events++;
+    if (!wasInterrupted) return;
+    this.interrupted++;
+    this.lastInterruptedStartAt = now;
+  }
+
+  onEnd(isEvent: boolean, wasInterrupted: boolean): void {
+    if (isEvent) this.events--;
+    if (wasInterrupted) this.interrupted--;
+    this.changes.notify();
+  }
+
+  /** Resolves when an interrupted message may start. */
+  async opened(): Promise<void> {
+    await this.changes.until(() => this.mayStart(true, true));
+  }
+
+  async holdEnded(): Promise<void> {
+    await this.changes.until(() => !this.isHolding);
+  }
+
+  /** For a copy and its ack. A crash between the two would leave two of a message, and so two of a culprit. */
+  async move<T>(work: () => Promise<T>): Promise<T> {
+    while (this.isHolding) await this.holdEnded();
+    return this.holdInterrupted(async () => {
+      const riskEndsInMs = this.lastInterruptedStartAt + CRASH_WITHIN_MS - performance.now();
+      if (riskEndsInMs > 0) await this.changes.until(() => this.interrupted === 0, riskEndsInMs);
+      return work();
+    });
+  }
+
+  /** For a queue that starts to consume. A suspect that is due for a trial gets it before others have started again. */
+  headStart(startAndLookForSuspects: () => Promise<boolean>): Promise<void> {
+    return this.holdInterrupted(async () => {
+      if (await startAndLookForSuspects()) await this.changes.until(() => this.isHolding, CRASH_WITHIN_MS);
+    });
+  }
+
+  /** Runs trials one at a time, each with the process as quiet as it gets in a bounded time. */
+  async hold(trial: Trial): Promise<void> {
+    const isFree = (): boolean => !this.hasTrial && !(trial.yieldsToSlowTrials && this.slowTrials > 0);
+    while (!isFree()) await this.changes.until(isFree);
+    this.hasTrial = true;
+    // The other queues get their turn between trials.
+    const restMs = this.restUntil - performance.now();
+    if (restMs > 0) await sleep(restMs);
+
+    const since = performance.now();
+    this.isHolding = true;
+    this.changes.notify();
+    await this.changes.until(() => this.events === 0 && this.interrupted === 0 && this.moves === 0, QUIET_MS);
+    await atMost(VERDICTS_MS, Promise.all([...this.members].map((member) => member.verdictsArrived())));
+    let hasEnded = false;
+    const running = trial.run(this.interrupted === 0).finally(() => (hasEnded = true));
+    await atMost(since + HOLD_MS - performance.now(), running);
+    const isSlow = !hasEnded;
+    if (isSlow) {
+      this.slowTrials++;
+      await atMost(RECORD_MS, trial.onOutlive());
+    }
+    const now = performance.now();
+    this.restUntil = now + Math.min(now - since, MAX_REST_MS);
+    this.isHolding = this.hasTrial = false;
+    this.announce();
+    try {
+      await running;
+    } finally {
+      if (isSlow) this.slowTrials--;
+      this.changes.notify();
+    }
+  }
+
+  private async holdInterrupted<T>(work: () => Promise<T>): Promise<T> {
+    this.moves++;
+    const result = work();
+    await atMost(MAX_MOVE_MS, result);
+    if (--this.moves === 0) this.announce();
+    return result;
+  }
+
+  private announce(): void {
+    for (const member of this.members) member.proceed();
+    this.changes.notify();
+  }
+}

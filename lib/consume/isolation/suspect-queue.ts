@@ -1,0 +1,111 @@
+import { SINGLE_FROM, SUSPECT_FROM, TRIAL_FROM } from '../../policy/suspicion.js';
+import { fingerprintOf } from '../../wire/history.js';
+import type { Job } from '../admission/job.js';
+import type { ProcessGate } from '../execution/process-gate.js';
+import type { Delivery } from '../source/delivery.js';
+import type { Source } from '../source/source.js';
+import type { Isolation, IsolationHost } from './isolation.js';
+import type { Trials } from './trials.js';
+
+/**
+ * Isolation for a queue whose messages may be moved. A suspect goes to `<queue>.suspect`, where the broker counts each
+ * further interruption. That queue is consumed as wide as the handlers run, and for the likelier suspects one at a time.
+ */
+export class SuspectQueue implements Isolation {
+  source!: Source;
+
+  private isTaking = false;
+  private isWide = false;
+  private isExamining = false;
+  /** Suspects that have to be the only one held. */
+  private readonly singles: Job[] = [];
+  private moves = 0;
+
+  /** `width` is how many messages run at once. */
+  constructor(
+    private readonly width: number,
+    private readonly gate: ProcessGate,
+    private readonly trials: Trials,
+    private readonly host: IsolationHost,
+  ) {}
+
+  get isSettled(): boolean {
+    return this.moves === 0;
+  }
+
+  /** A suspect that cannot be moved runs where it is. */
+  admit(job: Job): void {
+    if (job.delivery.past.interruptions < SUSPECT_FROM) return this.host.accept(job);
+    void this.move(job).then((isMoved) => isMoved || this.host.accept(job));
+  }
+
+  /** Takes each job of the suspect queue. */
+  receive(job: Job): void {
+    if (job.delivery.past.interruptions >= SINGLE_FROM) {
+      this.singles.push(job);
+      if (!this.isExamining) void this.examineSingles();
+      return;
+    }
+    if (!this.isWide && !this.isExamining) void this.resize((this.isWide = true));
+    this.host.accept(job);
+  }
+
+  setTaking(isTaking: boolean): Promise<void> {
+    this.isTaking = isTaking;
+    return this.resize(this.isWide);
+  }
+
+  close(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  private resize(isWide: boolean): Promise<void> {
+    return this.source.setWindow(!this.isTaking || this.isExamining ? 0 : isWide ? this.width : 1);
+  }
+
+  private async examineSingles(): Promise<void> {
+    this.isExamining = true;
+    await this.resize((this.isWide = false));
+    const [first, ...others] = this.singles.splice(0);
+    // A crash would count against every one that is held.
+    const areMoved = await Promise.all(others.map((job) => this.move(job)));
+    for (const job of [first as Job, ...others.filter((_, at) => !areMoved[at])]) await this.examine(job);
+    this.isExamining = false;
+    await (this.singles.length > 0 ? this.examineSingles() : this.resize(this.isWide));
+  }
+
+  private async examine(job: Job): Promise<void> {
+    const { delivery } = job;
+    const { interruptions } = delivery.past;
+    if (!delivery.isHeld) return this.host.leave(job);
+    if (interruptions >= TRIAL_FROM) {
+      const suspect = { job, id: idOf(delivery), interruptions };
+      if (!(await this.trials.convictIfGuilty(suspect))) await this.trials.run(suspect);
+      return;
+    }
+    const ended = job.ended();
+    job.runsSingly = true;
+    this.host.accept(job);
+    await ended;
+    await delivery.channel.verdictsArrived();
+  }
+
+  private async move(job: Job): Promise<boolean> {
+    const { delivery } = job;
+    this.moves++;
+    const isMoved = await this.gate.move(async () => {
+      const isCopied = await this.host.moveToSuspects(delivery);
+      await delivery.channel.verdictsArrived();
+      return isCopied;
+    });
+    this.moves--;
+    if (isMoved) this.host.leave(job);
+    this.host.onChange();
+    return isMoved;
+  }
+}
+
+/** Leaves out the headers, which each copy rewrites. */
+function idOf({ message, past }: Delivery): string {
+  return `${fingerprintOf({ ...message, properties: { ...message.properties, headers: undefined } })}/${past.attempts}`;
+}

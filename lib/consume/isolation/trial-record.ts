@@ -1,0 +1,70 @@
+import { reasonOf } from '../../common/reason.js';
+import { atMost, backoffMs, sleep } from '../../common/timing.js';
+import { FATAL_DEATHS_ALONE } from '../../policy/suspicion.js';
+import type { Deaths } from '../../policy/suspicion.js';
+import { compose } from '../../publish/compose.js';
+import type { Sender } from '../../publish/sender.js';
+import type { Reporter } from '../../telemetry/reporter.js';
+import { TRIAL_ENTRY_TYPE } from '../../wire/format.js';
+import type { QueueTopology } from '../source/queue-topology.js';
+import { readRecords } from './records.js';
+
+/** A trial has started. A later entry for the same trial can only take back that it was alone. */
+interface Entry {
+  readonly id: string;
+  readonly interruptions: number;
+  readonly isAlone: boolean;
+}
+
+const WRITE_TIMEOUT_MS = 1_000;
+const READ_TRIES = 3;
+
+/**
+ * Notes each trial in `<queue>.trials` before it starts. The broker's count also rises for a message that was only
+ * held, so it takes this to know that a message was running, and alone, when the process died.
+ */
+export class TrialRecord {
+  constructor(
+    private readonly topology: QueueTopology,
+    private readonly sender: Sender,
+    private readonly reporter: Reporter,
+  ) {}
+
+  /** Without an entry the trial still runs, and counts for less. */
+  async write(entry: Entry): Promise<void> {
+    const { name } = this.topology.layout.trials;
+    const writing = this.topology
+      .ensureTrials()
+      .then(() => this.sender.send(compose('', name, entry, { type: TRIAL_ENTRY_TYPE }), { exempt: true }))
+      .catch((error: unknown) => this.reporter.say('warn', `Could not write to ${name}: ${reasonOf(error)}`));
+    await atMost(WRITE_TIMEOUT_MS, writing);
+  }
+
+  /** The trials that a message has not come out of, given its count now. Undefined where the queue cannot be read. */
+  async deathsOf(id: string, interruptions: number): Promise<Deaths | undefined> {
+    try {
+      for (let tries = 1; ; tries++) {
+        const entries = (await this.read()).filter((entry) => entry.id === id && entry.interruptions < interruptions);
+        const trials = new Set(entries.map((entry) => entry.interruptions)).size;
+        const besideOthers = new Set(entries.filter(({ isAlone }) => !isAlone).map((entry) => entry.interruptions))
+          .size;
+        // Another replica may be reading just now, and holding some.
+        if (trials >= FATAL_DEATHS_ALONE || tries === READ_TRIES) return { alone: trials - besideOthers, besideOthers };
+        await sleep(backoffMs(0));
+      }
+    } catch {
+      return undefined;
+    }
+  }
+
+  private async read(): Promise<Entry[]> {
+    const channel = await this.topology.link.connection?.openChannel();
+    if (!channel) return [];
+    try {
+      const records = await readRecords(channel, this.topology.layout.trials.name, [TRIAL_ENTRY_TYPE]);
+      return records.map(({ body }) => body as unknown as Entry);
+    } finally {
+      await channel.close();
+    }
+  }
+}

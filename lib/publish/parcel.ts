@@ -1,2 +1,0 @@
-export { targetOf } from './failures.js';
-export type { SendOptions } from './pending-publish.js';
