@@ -34,7 +34,7 @@ export class RmqLifecycleModule implements OnModuleInit, OnApplicationBootstrap,
 
   async onModuleDestroy(): Promise<void> {
     clearTimeout(this.mainTimer);
-    await this.forEachServer((server) => server.close());
+    await this.forEachServer((server) => server.beforeAppDestroy());
   }
 
   private async forEachServer(step: (server: ServerLifecycle) => Promise<void>): Promise<void> {

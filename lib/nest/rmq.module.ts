@@ -7,6 +7,7 @@ import type { Driver } from '../broker/driver.js';
 import { RmqLifecycleModule } from './lifecycle.module.js';
 import { RmqClient } from './rmq-client.js';
 import { RmqDeadLetters } from './rmq-dead-letters.js';
+import { RmqOutbox } from './rmq-outbox.js';
 import { RmqPublisher } from './rmq-publisher.js';
 import { RmqServer } from './rmq-server.js';
 import { Runtime } from './runtime.js';
@@ -31,6 +32,7 @@ const SERVICES: Record<string, (runtime: Runtime) => unknown> = {
   server: (runtime) => new RmqServer(runtime),
   publisher: (runtime) => new RmqPublisher(runtime),
   client: (runtime) => new RmqClient(runtime, runtime.settings.client),
+  outbox: (runtime) => new RmqOutbox(runtime),
   'dead-letters': (runtime) => new RmqDeadLetters(runtime),
 };
 

@@ -8,6 +8,8 @@ import type { QueueSettings } from '../options/handler-options.js';
 import { moduleProblems, withModuleDefaults } from '../options/module-options.js';
 import type { ModuleOptions, ModuleSettings } from '../options/module-options.js';
 import { resolveHandlers } from '../options/resolve-options.js';
+import type { OutboxStore } from '../outbox/outbox-store.js';
+import { Relay } from '../outbox/relay.js';
 import { Producer } from '../publish/producer.js';
 import type { RateLimitStore } from '../rate-limit/rate-limit-store.js';
 import { Reporter } from '../telemetry/reporter.js';
@@ -15,17 +17,24 @@ import { discover } from './discovery.js';
 import type { MethodSite } from './method-binder.js';
 import { checkOutgoing } from './validation/contract-check.js';
 
-export type RmqModuleOptions = ModuleOptions<DedupeStore, RateLimitStore>;
+interface Stores {
+  dedupe: DedupeStore;
+  rateLimit: RateLimitStore;
+  outbox: OutboxStore;
+}
+
+export type RmqModuleOptions = ModuleOptions<Stores>;
 
 /** What the providers of one `RmqModule` share: its checked options, its reporter and its publishing side. */
 export class Runtime {
-  readonly settings: ModuleSettings<DedupeStore, RateLimitStore>;
+  readonly settings: ModuleSettings<Stores>;
   /** Those of the app's decorated methods. */
   readonly queues: readonly QueueSettings[];
   /** Where each of those methods is, by the handler's name. */
   readonly sites: ReadonlyMap<string, MethodSite>;
   readonly reporter = new Reporter(new Logger('RmqServer'));
   readonly producer: Producer;
+  readonly relay: Relay | undefined;
 
   /** Throws one error that lists every problem with the options. */
   constructor(
@@ -50,6 +59,7 @@ export class Runtime {
       checkPayload: checkOutgoing,
       createDelays: (queue, producer) => new DelayQueue(queue, producer),
     });
+    this.relay = options.outbox && new Relay(options.outbox, this.producer, this.reporter);
   }
 
   /** Connects, and declares what publishing needs. */
@@ -58,6 +68,7 @@ export class Runtime {
   }
 
   async close(): Promise<void> {
+    await this.relay?.close();
     await this.producer.close();
     this.reporter.close();
   }

@@ -45,6 +45,7 @@ export class ServerLifecycle {
   async afterAppInit(): Promise<void> {
     this.isAppReady = true;
     if (this.isListening) await this.closeOnFailure(() => this.advance());
+    await this.runtime.relay?.start();
   }
 
   listen(): Promise<void> {
@@ -71,6 +72,12 @@ export class ServerLifecycle {
 
   close(): Promise<void> {
     return (this.closing ??= this.drain());
+  }
+
+  /** Before any `onModuleDestroy`, while the app's database is open. Handlers may write to the outbox to the last. */
+  async beforeAppDestroy(): Promise<void> {
+    await this.close();
+    await this.runtime.relay?.close();
   }
 
   /** Nest runs no shutdown hooks after a failed start, and an open connection would keep the process alive. */

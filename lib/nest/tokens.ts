@@ -29,7 +29,7 @@ export function classesWithRole(role: string): Type[] {
   return copies.get(role) ?? [];
 }
 
-/** The token of a named module's `RmqServer`, `RmqPublisher`, `RmqClient` or `RmqDeadLetters`. */
+/** The token of a named module's `RmqServer`, `RmqPublisher`, `RmqClient`, `RmqOutbox` or `RmqDeadLetters`. */
 export function getRmqToken<T>(type: Type<T>, broker?: string): InjectionToken<T> {
   return roleToken(String(Reflect.get(type, ROLE)), broker);
 }

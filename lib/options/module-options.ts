@@ -37,8 +37,14 @@ export interface PublishExchangeOptions extends ExchangeOptions {
 
 type Urls = string | readonly string[];
 
-/** The stores are type parameters, since the code that defines them lies above this folder. */
-export interface ModuleOptions<Store = unknown, Limiter = unknown> {
+/** The types of the stores. They are a parameter, since the code that defines them lies above this folder. */
+export interface StoreTypes {
+  dedupe: unknown;
+  rateLimit: unknown;
+  outbox: unknown;
+}
+
+export interface ModuleOptions<Stores extends StoreTypes = StoreTypes> {
   /** One URL, or the nodes of a cluster. A function is asked before each attempt to connect. */
   url: Urls | (() => Urls | Promise<Urls>);
   /** Options for every handler. */
@@ -58,9 +64,11 @@ export interface ModuleOptions<Store = unknown, Limiter = unknown> {
   /** Where the injected `RmqClient` sends. */
   client?: RmqClientOptions;
   classify?: Classifier;
-  dedupeStore?: Store;
+  dedupeStore?: Stores['dedupe'];
   /** Where the replicas share the budgets of `rateLimit`. */
-  rateLimitStore?: Limiter;
+  rateLimitStore?: Stores['rateLimit'];
+  /** The table that `RmqOutbox` writes messages to, in the caller's own transaction. */
+  outbox?: Stores['outbox'];
   codec?: Codec;
   /** The largest body to handle or publish, before and after inflating. Default 16 MiB. */
   maxBodyBytes?: number;
@@ -101,7 +109,7 @@ const MODULE_DEFAULTS = {
   connectionName: 'nestjs-warren',
 };
 
-export type ModuleSettings<Store = unknown, Limiter = unknown> = ModuleOptions<Store, Limiter> & typeof MODULE_DEFAULTS;
+export type ModuleSettings<Stores extends StoreTypes = StoreTypes> = ModuleOptions<Stores> & typeof MODULE_DEFAULTS;
 
 const duration = whole(1, MAX_TIMER_MS);
 const url = rule(
@@ -146,6 +154,7 @@ const moduleSchema: Schema<ModuleOptions> = {
   classify: func,
   dedupeStore: store('new RedisDedupeStore(client)', 'claim'),
   rateLimitStore: store('new RedisRateLimitStore(client)', 'reserve'),
+  outbox: store('new PostgresOutbox(pool)', 'add'),
   codec: rule('an object with a decode method', (value) => hasMethod(value, 'decode')),
   maxBodyBytes: whole(1, 512 * 1024 * 1024),
   maxDepth: whole(1, 1_000),
@@ -170,8 +179,6 @@ export function moduleProblems(options: ModuleOptions): string[] {
   ];
 }
 
-export function withModuleDefaults<Store, Limiter>(
-  options: ModuleOptions<Store, Limiter>,
-): ModuleSettings<Store, Limiter> {
+export function withModuleDefaults<Stores extends StoreTypes>(options: ModuleOptions<Stores>): ModuleSettings<Stores> {
   return { ...MODULE_DEFAULTS, ...defined(options), url: options.url };
 }
