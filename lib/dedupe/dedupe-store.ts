@@ -19,6 +19,8 @@ export interface Claim {
   readonly transaction?: unknown;
   /** The handler is called inside this, so that a store can make its transaction the ambient one. */
   run?<T>(work: () => Promise<T>): Promise<T>;
+  /** Called inside `run` after guards and interceptors, which may have replaced the ambient context. May throw. */
+  readonly rejoin?: () => void;
   /** Starts the lease again. It never takes a key back from another claimant. */
   renew(): Promise<void>;
   /**

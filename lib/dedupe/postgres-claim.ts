@@ -17,6 +17,7 @@ export class PostgresClaim implements BatchClaim {
     private readonly open: Transaction,
     leaseMs: number,
     private readonly lastStatement: (reply: string | undefined) => string,
+    readonly rejoin: (() => void) | undefined,
   ) {
     this.transaction = open.handle;
     this.lease = setTimeout(() => open.abandon(new Error(`Its lease of ${leaseMs} ms lapsed.`)), leaseMs).unref();

@@ -1,8 +1,9 @@
 import { oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js';
 import { hasMethods, ISOLATION_LEVELS, type IsolationLevel, type SqlAdapter } from '../sql/adapter.js';
-import { Database, type TransactionHost } from '../sql/database.js';
+import { Database } from '../sql/database.js';
 import { isPool, type PostgresPool } from '../sql/pg-adapter.js';
 import { Table, TABLE_RULES, type TableOptions } from '../sql/table.js';
+import { rejoin, type ClsService, type TransactionHost } from '../sql/transaction-host.js';
 import { slotsOf, type Slots } from './claim-slots.js';
 import type { BatchClaim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore, KeyState } from './dedupe-store.js';
 import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, wholeTerms } from './limits.js';
@@ -17,6 +18,8 @@ export interface PostgresDedupeStoreOptions extends TableOptions {
   readonly isolationLevel?: IsolationLevel;
   /** The `TransactionHost` of @nestjs-cls/transactional, so that `@Transactional()` joins a handler's transaction. */
   readonly transactionHost?: TransactionHost;
+  /** The `ClsService`. Needed with `transactionHost` where `ClsGuard` or `ClsInterceptor` is mounted. */
+  readonly cls?: ClsService;
 }
 
 const OPTION_RULES: Schema<PostgresDedupeStoreOptions> = {
@@ -24,6 +27,7 @@ const OPTION_RULES: Schema<PostgresDedupeStoreOptions> = {
   timeoutMs: whole(1, MAX_TIMER_MS),
   isolationLevel: oneOf(...ISOLATION_LEVELS),
   transactionHost: { ...rule('a TransactionHost', (host) => hasMethods(host, 'withTransaction')), secret: true },
+  cls: { ...rule('a ClsService', (cls) => hasMethods(cls, 'get')), secret: true },
 };
 
 /** What came of claiming some keys, by digest. Those in neither collection are busy. */
@@ -47,6 +51,7 @@ export class PostgresDedupeStore implements DedupeStore {
   private readonly table: Table;
   private readonly level: IsolationLevel;
   private readonly host: TransactionHost | undefined;
+  private readonly cls: ClsService | undefined;
   private readonly slots: Slots;
   /** Claims that are being made or held, by digest. A duplicate of one needs no connection, and none may be free. */
   private readonly underWay = new Map<string, Promise<Outcome>>();
@@ -64,6 +69,7 @@ export class PostgresDedupeStore implements DedupeStore {
     this.table = new Table(this.database, table, createTable, tableDefinition);
     this.level = options.isolationLevel ?? 'read committed';
     this.host = options.transactionHost;
+    this.cls = options.cls;
     this.slots = slotsOf(this.database.adapter);
   }
 
@@ -98,7 +104,7 @@ export class PostgresDedupeStore implements DedupeStore {
 
   private async claimInTurn(digests: string[], { leaseMs, ttlMs }: ClaimTerms): Promise<Outcome> {
     await this.slots.take();
-    const { table } = this;
+    const { table, host } = this;
     let held = digests;
     const leave = (): void => {
       for (const digest of held) this.underWay.delete(digest);
@@ -113,7 +119,7 @@ export class PostgresDedupeStore implements DedupeStore {
     }
 
     // Naming a level costs some ORMs a round trip.
-    const transaction = this.database.begin(server.defaultLevel === this.level ? undefined : this.level, this.host);
+    const transaction = this.database.begin(server.defaultLevel === this.level ? undefined : this.level, host);
     transaction.onEnd = leave;
     // A record is written before its handler runs, with time to spare, so that a quick run need not write it again.
     const spareMs = Math.ceil(Math.min(ttlMs / 100, 60_000));
@@ -135,7 +141,8 @@ export class PostgresDedupeStore implements DedupeStore {
         reply === undefined && performance.now() < rewriteAt
           ? sql.STILL_CLAIMED
           : sql.rewrite(table, won, doneRecord(reply), ttlMs);
-      return { claimed, records, claim: new PostgresClaim(transaction, leaseMs, lastStatement) };
+      const rejoinHost = host && ((): void => rejoin(host, this.cls, (work) => transaction.run(work)));
+      return { claimed, records, claim: new PostgresClaim(transaction, leaseMs, lastStatement, rejoinHost) };
     } catch (error) {
       throw table.explain(error);
     }

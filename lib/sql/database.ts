@@ -1,13 +1,8 @@
 import { answerWithin } from '../common/answer-within.js';
 import { hasMethods, type IsolationLevel, type SqlAdapter } from './adapter.js';
 import { isPool, pgAdapter, type PostgresPool } from './pg-adapter.js';
+import { openerOf, type TransactionHost } from './transaction-host.js';
 import { Transaction, type Opener } from './transaction.js';
-
-/** The part of the `TransactionHost` of @nestjs-cls/transactional that the library uses. */
-export interface TransactionHost {
-  readonly tx: unknown;
-  withTransaction(...args: never[]): Promise<unknown>;
-}
 
 /** The app's database, with a bound on each wait for it. */
 export class Database {
@@ -54,11 +49,4 @@ export class Database {
       throw error;
     });
   }
-}
-
-function openerOf(host: TransactionHost, options: unknown): Opener {
-  const within = (...args: unknown[]): Promise<unknown> => host.withTransaction(...(args as never[]));
-  // The host forgets a transaction that has ended, and gives out the plain client in its place. The inner call makes a
-  // context that keeps it, so that a handler which outlives its transaction fails, and does not write without one.
-  return (work) => within('REQUIRES_NEW', options, () => within(() => work(host.tx)));
 }

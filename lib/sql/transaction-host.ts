@@ -1,0 +1,44 @@
+import type { Opener } from './transaction.js';
+
+/** The part of the `TransactionHost` of @nestjs-cls/transactional that the library uses. */
+export interface TransactionHost {
+  readonly tx: unknown;
+  isTransactionActive(): boolean;
+  withTransaction(...args: never[]): Promise<unknown>;
+}
+
+/** The part of the `ClsService` of nestjs-cls that the library uses. */
+export interface ClsService {
+  get(): unknown;
+}
+
+/** Opens a transaction that `@Transactional()` joins. */
+export function openerOf(host: TransactionHost, options: unknown): Opener {
+  const within = (...args: unknown[]): Promise<unknown> => host.withTransaction(...(args as never[]));
+  // The host forgets a transaction that has ended, and gives out the plain client in its place. The inner call makes a
+  // context that keeps it, so that a handler which outlives its transaction fails, and does not write without one.
+  return (work) => within('REQUIRES_NEW', options, () => within(() => work(host.tx)));
+}
+
+/**
+ * `ClsGuard` and `ClsInterceptor` start an empty context, in which `@Transactional()` would commit by itself. This
+ * puts the transaction into that context, or throws. `inTransaction` runs a function in the transaction's own context.
+ */
+export function rejoin(
+  host: TransactionHost,
+  cls: ClsService | undefined,
+  inTransaction: <T>(work: () => T) => T,
+): void {
+  if (host.isTransactionActive()) return;
+  const context = cls?.get();
+  if (context)
+    Object.assign(
+      context,
+      inTransaction(() => cls?.get()),
+    );
+  if (host.isTransactionActive()) return;
+  throw new Error(
+    "A guard or an interceptor has replaced the CLS context that holds the handler's transaction. " +
+      'Give PostgresDedupeStore the ClsService too: { transactionHost, cls }.',
+  );
+}
