@@ -1,10 +1,13 @@
 // JSON in which an integer past 2^53 is a `bigint`. Everything else is as `JSON.parse` and `JSON.stringify` have it.
-import { isInteger, parse, stringify } from 'lossless-json';
+import { randomUUID } from 'node:crypto';
+import { stringify } from 'lossless-json';
 
 /** The time that it takes to read and write a `bigint` grows faster than its length. */
 const MAX_INTEGER_DIGITS = 4_096;
 /** Walking a value is several times cheaper than scanning its text, but megabytes of brackets take seconds to parse. */
 const PARSE_FIRST_UP_TO = 2 * 1024 * 1024;
+/** An escape, a quote, or a whole number of 16 digits or more. */
+const TOKENS = /\\.|"|(?<![\d.eE+-])(-?\d{16,})(?:\.0+)?(?![\d.eE])/g;
 
 /** The text is JSON, but past a limit. The message goes on from a subject such as "the body". */
 export class JsonLimitError extends RangeError {}
@@ -13,8 +16,7 @@ export class JsonLimitError extends RangeError {}
 export function parseJson(text: string, maxDepth = Infinity): unknown {
   if (text.length > PARSE_FIRST_UP_TO && textNestsDeeperThan(text, maxDepth)) throw tooDeep(maxDepth);
   const value: unknown = JSON.parse(text);
-  if (!hasUnsafeNumber(value, maxDepth, maxDepth)) return value;
-  return parse(text, null, { parseNumber: exactNumber, onDuplicateKey: ({ newValue }) => newValue });
+  return hasUnsafeNumber(value, maxDepth, maxDepth) ? parseWithBigInts(text) : value;
 }
 
 /** Writes a `bigint` as a number. Like `JSON.stringify`, it gives `undefined` for a function or for `undefined`. */
@@ -28,11 +30,19 @@ export function stringifyJson(value: unknown): string {
   }
 }
 
-function exactNumber(literal: string): number | bigint {
-  const value = Number(literal);
-  if (Number.isSafeInteger(value) || !isInteger(literal)) return value;
-  if (literal.length <= MAX_INTEGER_DIGITS) return BigInt(literal);
-  throw new JsonLimitError(`has an integer of over ${MAX_INTEGER_DIGITS} digits; send it as a string`);
+/** For valid JSON. Not lossless-json's parser, whose strings take 32 bytes of memory for each character. */
+function parseWithBigInts(json: string): unknown {
+  const mark = randomUUID();
+  let isInString = false;
+  const marked = json.replace(TOKENS, (token, integer?: string) => {
+    if (token === '"') isInString = !isInString;
+    if (isInString || integer === undefined || Number.isSafeInteger(Number(integer))) return token;
+    if (integer.length <= MAX_INTEGER_DIGITS) return `"${mark}${integer}"`;
+    throw new JsonLimitError(`has an integer of over ${MAX_INTEGER_DIGITS} digits; send it as a string`);
+  });
+  return JSON.parse(marked, (_, value: unknown) =>
+    typeof value === 'string' && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value,
+  );
 }
 
 /** One walk serves both checks, so it visits everything, and throws where no `levels` are left. */

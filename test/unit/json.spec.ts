@@ -29,6 +29,11 @@ describe('an integer past 2^53', () => {
     fc.assert(beside, seeded);
   });
 
+  it('is told from the digits in strings, names, fractions and exponents', () => {
+    const rest = String.raw`{"9007199254740993":"\\","b":"\":9007199254740993,","c":[0.90071992547409931,1e-0000000000000001]}`;
+    expect(decode(`[${rest},-9007199254740993.00]`)).toEqual([JSON.parse(rest), -9007199254740993n]);
+  });
+
   it('changes nothing about repeated keys and __proto__', () => {
     const value: any = decode('{"id":9007199254740993,"a":1,"a":null,"__proto__":{"admin":true}}');
     expect([value.a, value.admin, Object.keys(value)]).toEqual([null, undefined, ['id', 'a', '__proto__']]);
