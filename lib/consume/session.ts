@@ -174,7 +174,7 @@ export class Session implements GateMember {
       const held = [main, this.isolation?.source].flatMap((source) => source?.unsettled ?? []);
       await atMost(HAND_BACK_TIMEOUT_MS, Promise.all(held.map((delivery) => parts.handBack.toItsQueue(delivery))));
     }
-    await this.isolation?.close(!main.signal.aborted);
+    await this.isolation?.close(main.signal.aborted ? undefined : main.unsettled);
     parts.process.gate.members.delete(this);
     await Promise.all(this.sources.map((source) => source.close()));
     pipeline.dropWaiting();

@@ -10,6 +10,7 @@ export class Execution {
   hasSlot = true;
   readonly isEvent: boolean;
   readonly wasInterrupted: boolean;
+  readonly wasOnTrial: boolean;
 
   /** `jobs` and `items` have one member each, or those of a batch in the same order. */
   constructor(
@@ -20,6 +21,7 @@ export class Execution {
     readonly inflatedBytes: number,
   ) {
     this.isEvent = attempt.reply === undefined;
+    this.wasOnTrial = jobs[0]?.isOnTrial ?? false;
     this.wasInterrupted = attempt.item.delivery.wasInterrupted;
   }
 }

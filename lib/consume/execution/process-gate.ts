@@ -11,12 +11,12 @@ export interface GateMember {
 }
 
 export interface Trial {
-  /** It waits for earlier trials that have outlived their hold, as a crash would count against those. */
+  /** It waits for as long as earlier trials run, as a crash would count against those. Any other waits briefly. */
   readonly yieldsToSlowTrials: boolean;
   /** `isAlone` is false where another interrupted message is still running. */
   run(isAlone: boolean): Promise<void>;
-  /** It is still running, and the other queues are about to go on. */
-  onOutlive(): Promise<void>;
+  /** Others are about to start beside it. */
+  onCompany(): Promise<void>;
 }
 
 /** A handler that is about to crash usually does so within this time. */
@@ -27,7 +27,9 @@ const QUIET_MS = 1_200;
 const VERDICTS_MS = 400;
 const HOLD_MS = 4_000;
 const RECORD_MS = 400;
-const MAX_REST_MS = 1_000;
+const MAX_REST_MS = 500;
+/** The suspect's own queue may be standing still meanwhile. */
+const MAX_TURN_WAIT_MS = 2_500;
 
 /**
  * Decides for a whole process what may start, since a crash takes every queue with it. A move holds back interrupted
@@ -43,7 +45,7 @@ export class ProcessGate {
   private interrupted = 0;
   private lastInterruptedStartAt = -Infinity;
   private moves = 0;
-  private hasTrial = false;
+  private current: Trial | undefined;
   private slowTrials = 0;
   private restUntil = 0;
 
@@ -90,11 +92,20 @@ export class ProcessGate {
     });
   }
 
+  async slowTrialsEnded(): Promise<void> {
+    await this.changes.until(() => this.slowTrials === 0);
+  }
+
   /** Runs trials one at a time, each with the process as quiet as it gets in a bounded time. */
   async hold(trial: Trial): Promise<void> {
-    const isFree = (): boolean => !this.hasTrial && !(trial.yieldsToSlowTrials && this.slowTrials > 0);
-    while (!isFree()) await this.changes.until(isFree);
-    this.hasTrial = true;
+    const isFree = (): boolean => !this.current && !(trial.yieldsToSlowTrials && this.slowTrials > 0);
+    const latest = trial.yieldsToSlowTrials ? Infinity : performance.now() + MAX_TURN_WAIT_MS;
+    while (!isFree()) {
+      if (await this.changes.until(isFree, latest - performance.now())) continue;
+      await atMost(RECORD_MS, this.current?.onCompany() ?? Promise.resolve());
+      return this.countAsSlow(trial.run(false));
+    }
+    this.current = trial;
     // The other queues get their turn between trials.
     const restMs = this.restUntil - performance.now();
     if (restMs > 0) await sleep(restMs);
@@ -107,19 +118,22 @@ export class ProcessGate {
     let hasEnded = false;
     const running = trial.run(this.interrupted === 0).finally(() => (hasEnded = true));
     await atMost(since + HOLD_MS - performance.now(), running);
-    const isSlow = !hasEnded;
-    if (isSlow) {
-      this.slowTrials++;
-      await atMost(RECORD_MS, trial.onOutlive());
-    }
+    const ending = hasEnded ? running : this.countAsSlow(running);
+    if (!hasEnded) await atMost(RECORD_MS, trial.onCompany());
     const now = performance.now();
     this.restUntil = now + Math.min(now - since, MAX_REST_MS);
-    this.isHolding = this.hasTrial = false;
+    this.isHolding = false;
+    this.current = undefined;
     this.announce();
+    await ending;
+  }
+
+  private async countAsSlow(running: Promise<void>): Promise<void> {
+    this.slowTrials++;
     try {
       await running;
     } finally {
-      if (isSlow) this.slowTrials--;
+      this.slowTrials--;
       this.changes.notify();
     }
   }

@@ -12,8 +12,8 @@ export interface Isolation {
   admit(job: Job): void;
   /** Whether it takes suspects from the broker. */
   setTaking(isTaking: boolean): Promise<void>;
-  /** `isOrderly` is false where the queue's channel has been lost. Otherwise it is about to close. */
-  close(isOrderly: boolean): Promise<void>;
+  /** `held` is what goes back with the queue's channel, or undefined where that has been lost already. */
+  close(held: readonly Delivery[] | undefined): Promise<void>;
 }
 
 /** What isolation needs of a queue's pipeline. */

@@ -4,6 +4,7 @@ import { SINGLE_FROM, TRIAL_FROM } from '../../policy/suspicion.js';
 import { fingerprintOf } from '../../wire/history.js';
 import type { Job } from '../admission/job.js';
 import type { ProcessGate } from '../execution/process-gate.js';
+import type { Delivery } from '../source/delivery.js';
 import type { Isolation, IsolationHost } from './isolation.js';
 import type { StartLog } from './start-log.js';
 import type { Suspect, Trials } from './trials.js';
@@ -53,8 +54,13 @@ export class OrderedIsolation implements Isolation {
     return Promise.resolve();
   }
 
-  close(isOrderly: boolean): Promise<void> {
-    return this.log.close(isOrderly);
+  async close(held: readonly Delivery[] | undefined): Promise<void> {
+    const retrying = held?.filter(({ past }) => past.hasWaited) ?? [];
+    if (retrying.length > 0) await (this.loading ??= this.log.load());
+    for (const { message, past } of retrying) {
+      this.log.progress.set(fingerprintOf(message), { attempts: past.attempts, deferredAt: past.deferredAt });
+    }
+    await this.log.close(held !== undefined);
   }
 
   private async readInOrder(): Promise<void> {
@@ -100,10 +106,20 @@ export class OrderedIsolation implements Isolation {
     const wasRead = group.some(({ job }) => job.delivery.isHeld);
     for (const { job, fingerprint = '' } of group) {
       this.seen?.add(fingerprint);
+      this.restoreProgress(job.delivery, fingerprint);
       job.guard = () => void this.run(job, fingerprint);
       if (job.delivery.isHeld) this.host.accept(job);
     }
     for (const key of keys) void this.log.end(key, wasRead);
+  }
+
+  /** Attempts that an earlier process made while the message kept its place. */
+  private restoreProgress(delivery: Delivery, fingerprint: string): void {
+    const progress = this.log.progress.get(fingerprint);
+    this.log.progress.delete(fingerprint);
+    if (progress && progress.attempts >= delivery.past.attempts) {
+      delivery.past = { ...delivery.past, ...progress, hasWaited: true, mayHaveFailed: false };
+    }
   }
 
   private readingOf({ job, fingerprint }: Unread): Suspect {

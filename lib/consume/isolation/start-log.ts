@@ -12,6 +12,11 @@ import type { QueueTopology } from '../source/queue-topology.js';
 import { readRecords } from './records.js';
 import type { StoredRecord } from './records.js';
 
+interface Progress {
+  readonly attempts: number;
+  readonly deferredAt: number | undefined;
+}
+
 const TYPES = [START_RECORD_TYPE, TRIAL_RECORD_TYPE];
 const TIMEOUT_MS = 2_000;
 
@@ -21,6 +26,9 @@ const TIMEOUT_MS = 2_000;
  * died. Each record holds the whole state, and only the single active consumer touches them.
  */
 export class StartLog {
+  /** By fingerprint: what messages that waited in a process had behind them when it handed them over. */
+  progress = new Map<string, Progress>();
+
   /** By key: starts that never ended. */
   private deaths = new Map<string, number>();
   private readonly running = new Map<string, number>();
@@ -56,7 +64,10 @@ export class StartLog {
         undefined,
       );
       // After a lost connection, what this process remembers is newer than what it could write.
-      if (newest?.body.writer !== this.writer) this.deaths = deathsIn(newest);
+      if (newest?.body.writer !== this.writer) {
+        this.deaths = deathsIn(newest);
+        this.progress = new Map(entriesOf(newest?.body.progress) as [string, Progress][]);
+      }
       this.sequence = Math.max(this.sequence, sequenceOf(newest));
       this.superseded = records.map(({ tag }) => tag);
       this.written = 0;
@@ -88,7 +99,9 @@ export class StartLog {
   }
 
   keepOnly(isKept: (key: string) => boolean): Promise<void> {
-    for (const key of this.deaths.keys()) if (!isKept(key)) this.deaths.delete(key);
+    for (const entries of [this.deaths, this.progress]) {
+      for (const key of entries.keys()) if (!isKept(key)) entries.delete(key);
+    }
     return this.save();
   }
 
@@ -114,15 +127,21 @@ export class StartLog {
       const starts = new Map(this.deaths);
       if (!this.isClosing) for (const key of this.running.keys()) starts.set(key, (starts.get(key) ?? 0) + 1);
       const { connection, blockedBy } = this.sender.link;
-      const isNeeded = starts.size + this.superseded.length + this.written > 0;
+      const isEmpty = starts.size + this.progress.size === 0;
+      const isNeeded = !isEmpty || this.superseded.length + this.written > 0;
       if (!this.isActive || !isNeeded || !connection || blockedBy !== undefined) return;
 
-      const record = { writer: this.writer, sequence: ++this.sequence, starts: Object.fromEntries(starts) };
+      const record = {
+        writer: this.writer,
+        sequence: ++this.sequence,
+        starts: Object.fromEntries(starts),
+        progress: Object.fromEntries(this.progress),
+      };
       const options = { exempt: true, isWithdrawn: () => !this.isActive };
       await this.sender.send(compose('', this.queue, record, { type: START_RECORD_TYPE }), options);
       for (const tag of this.superseded) this.channel?.ack(tag, false);
       this.superseded = [];
-      const older = starts.size > 0 ? this.written : this.written + 1;
+      const older = isEmpty ? this.written + 1 : this.written;
       this.written += 1 - older;
       this.removing = (this.removing ?? Promise.resolve()).then(() => this.remove(older));
     }));
@@ -171,7 +190,9 @@ function deathsIn(record: StoredRecord | undefined): Map<string, number> {
   const isFormat1 = record?.type === TRIAL_RECORD_TYPE;
   const starts = isFormat1 ? record.body : record?.body.starts;
   const before = isFormat1 ? TRIAL_FROM - SUSPECT_FROM : 0;
-  return new Map(
-    Object.entries(isRecord(starts) ? starts : {}).map(([key, count]) => [key, before + (Number(count) || 0)]),
-  );
+  return new Map(entriesOf(starts).map(([key, count]) => [key, before + (Number(count) || 0)]));
+}
+
+function entriesOf(value: unknown): [string, unknown][] {
+  return isRecord(value) ? Object.entries(value) : [];
 }

@@ -44,6 +44,7 @@ export class Trials {
   async run(suspect: Suspect, observe: Observer = (work) => work()): Promise<void> {
     const { job } = suspect;
     const left = job.ended();
+    if (hasDiedOnTrial(suspect.interruptions)) await this.gate.slowTrialsEnded();
     // Before the process stands still, or it might do so for nothing but the queue's own slow handlers.
     const reserving = this.host.reserve();
     const slot = await Promise.race([reserving, left]);
@@ -69,8 +70,8 @@ export class Trials {
   hold({ job: { delivery }, id, interruptions }: Suspect, work: () => Promise<void>): Promise<void> {
     const event = { queue: this.queue, messageId: delivery.messageId };
     return this.gate.hold({
-      yieldsToSlowTrials: interruptions > TRIAL_FROM,
-      onOutlive: () => this.record.write({ id, interruptions, isAlone: false }),
+      yieldsToSlowTrials: hasDiedOnTrial(interruptions),
+      onCompany: () => this.record.write({ id, interruptions, isAlone: false }),
       run: async (isAlone) => {
         if (!delivery.isHeld) return;
         this.count++;
@@ -84,4 +85,8 @@ export class Trials {
       },
     });
   }
+}
+
+function hasDiedOnTrial(interruptions: number): boolean {
+  return interruptions > TRIAL_FROM;
 }

@@ -19,6 +19,7 @@ export interface Loss {
 
 /** Runs that lose their channel for no known reason and spend no attempt. */
 const FREE_LOSSES = NEAR_DELIVERY_LIMIT - 1;
+const MIN_TIME_OUT_MS = 500;
 const TIMED_OUT = /acknowledgement .*timed out/i;
 
 /** The past of each message that comes back from a lost channel. A run that caused the loss has failed. */
@@ -38,7 +39,7 @@ export function pastsAfter(loss: Loss): Map<Delivery, Past> {
   const longestHeldMs = now - (returned[0]?.receivedAt ?? now);
   for (const execution of running) {
     const losses = (execution.attempt.item.delivery.past.lostChannels ?? 0) + 1;
-    if (isTimeOut && now - execution.startedAt >= longestHeldMs / 2) {
+    if (isTimeOut && now - execution.startedAt >= Math.max(longestHeldMs / 2, MIN_TIME_OUT_MS)) {
       blame(execution, "the handler ran past the broker's consumer time-out; raise that, or set timeoutMs below it");
     } else if (losses > FREE_LOSSES && !stall) {
       blame(execution, `its channel closed while it ran, ${losses} times in a row`, losses);
@@ -47,11 +48,12 @@ export function pastsAfter(loss: Loss): Map<Delivery, Past> {
     }
   }
 
-  for (const execution of stall?.onChannel ?? []) {
-    const onTrial = stall?.executions.filter(({ jobs }) => jobs[0]?.isOnTrial) ?? [];
-    const newestTrial = onTrial.sort((a, b) => b.startedAt - a.startedAt)[0];
-    if (stall?.executions.length === 1 || execution === newestTrial) {
-      const problem = `the event loop was blocked for ${Math.round(stall?.ms ?? 0)} ms while it ran, past the heartbeat`;
+  if (!stall) return pasts;
+  for (const execution of stall.onChannel) {
+    const others = stall.executions.filter((other) => other !== execution);
+    const isAloneOnTrial = execution.wasOnTrial && others.every(({ startedAt }) => startedAt < execution.startedAt);
+    if (others.length === 0 || isAloneOnTrial) {
+      const problem = `the event loop was blocked for ${Math.round(stall.ms)} ms while it ran, past the heartbeat`;
       blame(execution, `${problem}; move the work off the event loop, or raise heartbeatSeconds`);
     } else {
       // Any of them may have blocked it, so they are told apart as after a crash.
