@@ -1,11 +1,14 @@
 // The checks that are made when a schedule has ended.
 import type { VirtualHost } from '../../lib/testing/memory/virtual-host.js';
 import type { Account, Ledger } from './ledger.js';
+import { MAX_DEFER_MS } from './later-features.js';
 import { isKiller } from './schedule.js';
-import type { Schedule } from './schedule.js';
+import type { QueuePlan, Schedule } from './schedule.js';
 
 export const REPLY_QUEUE = 'replies';
 const MAX_CRASHES = 6;
+/** `Date.now()` and timers count whole milliseconds. */
+const CLOCK_STEP_MS = 1;
 /** So many kills from outside, each while it ran alone, can convict a healthy message. */
 const CONVICTING_KILLS = 2;
 
@@ -41,7 +44,9 @@ export function audit(schedule: Schedule, ledger: Ledger, where: Whereabouts): v
   for (const account of ledger.accounts.values()) {
     checkEnding(account, ledger, where);
     checkBounds(account, ledger, schedule);
+    checkWaits(account, ledger);
   }
+  for (const queue of schedule.queues) checkRate(queue, ledger, schedule);
   for (const queue of schedule.queues.filter(({ options }) => options.orderBy)) {
     const accounts = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue);
     for (const [at, earlier] of accounts.entries()) {
@@ -58,7 +63,7 @@ function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void
   if (where.pending.has(id)) {
     if (!mayStay(account)) ledger.violate('unfinished', `${facts} is still in ${where.pending.get(id)}`);
   } else if (!isGivenUp && !account.successes.length) {
-    ledger.violate('lost', `${facts} is nowhere`);
+    if (account.isAccepted) ledger.violate('lost', `${facts} is nowhere`);
   } else if (!isGivenUp && queue.options.rpc && !where.answered.has(id)) {
     ledger.violate('lost', `${facts} has no reply`);
   }
@@ -67,8 +72,10 @@ function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void
   }
 }
 
-function deservesGivingUp({ plan, failures, kills, killedAlone, lost }: Account): boolean {
+function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Account): boolean {
   if (kills > 0 || killedAlone >= CONVICTING_KILLS) return true;
+  const deferrals = runs.filter(({ outcome }) => outcome === 'deferred').map(({ endedAt }) => endedAt!);
+  if (deferrals.length && deferrals.at(-1)! - deferrals[0]! >= MAX_DEFER_MS - CLOCK_STEP_MS) return true;
   // The redelivery after a lost channel looks like the one after a nack, so it can count as an attempt.
   return failures > 0 && (plan.behaviour === 'fails-permanently' || failures + lost > plan.queue.options.maxRetries);
 }
@@ -81,7 +88,8 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
   if (kills > MAX_CRASHES * twins) ledger.violate('crashes', `${plan.id} (${plan.behaviour}) killed ${kills} times`);
 
   const losesItsChannel = isKiller(plan) || plan.behaviour === 'blocks' || plan.behaviour === 'overstays';
-  const attempts = maxRetries + 1 + (losesItsChannel ? MAX_CRASHES : 0);
+  const deferrals = plan.behaviour.startsWith('defers') ? Math.ceil(MAX_DEFER_MS / plan.retryAfterMs!) + 1 : 0;
+  const attempts = maxRetries + 1 + deferrals + (losesItsChannel ? MAX_CRASHES : 0);
   // A failed batch is taken apart, and its members run again.
   const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
   const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
@@ -93,12 +101,42 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
   if (profile === 'graceful' && successes > 1) ledger.violate('repeated', `${plan.id} succeeded ${successes} times`);
 }
 
+/** Nothing runs before its delay, or before the wait that its last run asked for. */
+function checkWaits({ plan, runs, dueAt, disturbances, closed }: Account, ledger: Ledger): void {
+  if (runs.length && runs[0]!.startedAt < dueAt - CLOCK_STEP_MS)
+    ledger.violate('early', `${plan.id} ran before its delay`);
+  // A wait in the process ends with its channel, a twin has a time of its own, and a brake replaces the wait.
+  if (disturbances || closed || plan.copies > 1 || plan.queue.options.brake) return;
+  for (const [at, { endedAt = 0, retryAfterMs, isLate }] of runs.entries()) {
+    const cutShort = plan.behaviour === 'defers-always' && at >= runs.length - 2;
+    const waitedMs = (runs[at + 1]?.startedAt ?? Infinity) - endedAt;
+    if (!retryAfterMs || isLate || cutShort || waitedMs >= retryAfterMs - CLOCK_STEP_MS) continue;
+    ledger.violate('early', `${plan.id} ran again after ${waitedMs.toFixed(1)} of ${retryAfterMs} ms`);
+  }
+}
+
+function checkRate(queue: QueuePlan, ledger: Ledger, { latencyMs }: Schedule): void {
+  const { rateLimit } = queue.options;
+  if (!rateLimit) return;
+  const { max, perMs, key } = rateLimit;
+  // The answers of the stores take a time that varies, so starts can bunch by that much.
+  const allowed = max + 1 + Math.floor((20 * latencyMs * max) / perMs);
+  const runs = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue).flatMap(({ runs }) => runs);
+  for (const { account, startedAt } of runs) {
+    const sharing = runs.filter((run) => !key || run.account.plan.key === account.plan.key);
+    const count = sharing.filter((run) => run.startedAt >= startedAt && run.startedAt < startedAt + perMs).length;
+    if (count > allowed)
+      return ledger.violate('rate', `${queue.name} started ${count} from ${Math.round(startedAt)} ms on`);
+  }
+}
+
 /** No message starts before each earlier one with its key has succeeded, or has had its last run. */
 function checkOrder(earlier: Account, later: Account[], ledger: Ledger): void {
   const { plan, runs, successes, failures, disturbances, closed } = earlier;
   // Where the verdict on a failure was lost, or there is a twin, it runs again after its successors.
-  const mayComeBack = failures > 0 && (disturbances > 0 || closed > 0 || plan.copies > 1);
-  const last = mayComeBack ? runs.find(({ outcome }) => outcome === 'failed') : (successes[0] ?? runs.at(-1));
+  const mayComeBack =
+    (failures > 0 || plan.behaviour === 'defers-always') && (disturbances > 0 || closed > 0 || plan.copies > 1);
+  const last = mayComeBack ? runs.find(({ outcome }) => outcome) : (successes[0] ?? runs.at(-1));
   const doneStep = Math.min(last?.endStep ?? last?.startStep ?? 0, ...successes.map(({ endStep }) => endStep!));
   const overtaker = later.find((account) => account.runs.length && account.runs[0]!.startStep < doneStep);
   if (overtaker) ledger.violate('order', `${overtaker.plan.id} started before ${plan.id} was done`);

@@ -15,6 +15,9 @@ export type Check =
   | 'stall'
   | 'repeated'
   | 'unfinished'
+  | 'early'
+  | 'rate'
+  | 'broadcast'
   | 'pause'
   | 'stop'
   | 'error';
@@ -32,8 +35,11 @@ export interface Run {
   readonly startStep: number;
   readonly startedAt: number;
   endStep?: number;
+  endedAt?: number;
+  /** The wait that its error asked for. */
+  retryAfterMs?: number;
   /** `'spoilt'`: another member failed its batch. */
-  outcome?: 'succeeded' | 'failed' | 'spoilt';
+  outcome?: 'succeeded' | 'failed' | 'deferred' | 'spoilt';
   /** It ended after its process had reached the deadline of a shutdown. */
   isLate?: boolean;
 }
@@ -44,6 +50,10 @@ export class Account {
   /** Runs that failed by its own doing, or that it made impossible to finish. */
   failures = 0;
   kills = 0;
+  /** The broker has confirmed its publish. */
+  isAccepted = false;
+  /** For a delayed publish. */
+  dueAt = 0;
   /** Kills from outside that struck while it ran alone. */
   killedAlone = 0;
   /** Deliveries that went back by an orderly close of their channel. */
@@ -93,7 +103,7 @@ export class Ledger implements BrokerObserver {
   }
 
   end(run: Run, outcome: Run['outcome'], isLate: boolean): void {
-    Object.assign(run, { endStep: ++this.steps, outcome, isLate });
+    Object.assign(run, { endStep: ++this.steps, endedAt: this.loop.now, outcome, isLate });
   }
 
   /** A fault has struck `actor`. Its `culprit` gets no allowance for it. */

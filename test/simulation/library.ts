@@ -6,6 +6,9 @@ import { environment } from './environment.js';
 export type Library = typeof import('../../lib/broker/link.js') &
   typeof import('../../lib/common/errors.js') &
   typeof import('../../lib/consume/queue-consumer.js') &
+  typeof import('../../lib/delay/delay-queue.js') &
+  typeof import('../../lib/publish/producer.js') &
+  typeof import('../../lib/rate-limit/memory-store.js') &
   typeof import('../../lib/dedupe/memory-store.js') &
   typeof import('../../lib/options/module-options.js') &
   typeof import('../../lib/options/resolve-options.js') &
@@ -23,6 +26,9 @@ const MODULES = [
   ['publish/sender'],
   ['telemetry/reporter'],
 ];
+
+/** The first release lacks these. */
+const LATER_MODULES = ['delay/delay-queue', 'publish/producer', 'rate-limit/memory-store'];
 
 /** Loads the code under test from a CommonJS build, such as dist/cjs. */
 export function loadLibrary(folder: string): Library {
@@ -50,5 +56,6 @@ export function loadLibrary(folder: string): Library {
       },
     };
   });
-  return Object.assign({}, ...MODULES.map((places) => load(find(places) ?? `./${places[0]}.js`)));
+  const modules = [...MODULES, ...LATER_MODULES.map((place) => [place]).filter(find)];
+  return Object.assign({}, ...modules.map((places) => load(find(places) ?? `./${places[0]}.js`)));
 }

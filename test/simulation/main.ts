@@ -1,4 +1,4 @@
-// node test/simulation/run.js [--schedules 500] [--from 1] [--seed N [--trace]] [--lib <a CommonJS build>]
+// node test/simulation/run.js [--schedules 500] [--from 1] [--seed N [--trace]] [--basic] [--lib <a CommonJS build>]
 import { join, resolve } from 'node:path';
 import { parseArgs } from 'node:util';
 import { installEnvironment } from './environment.js';
@@ -15,6 +15,8 @@ const { values } = parseArgs({
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
     trace: { type: 'boolean', default: false },
+    /** Draws only what the first release can run. */
+    basic: { type: 'boolean', default: false },
     /** How many failing seeds to list for each check. */
     show: { type: 'string', default: String(SEEDS_SHOWN) },
     lib: { type: 'string', default: join(__dirname, '../../lib') },
@@ -37,7 +39,7 @@ async function main(): Promise<void> {
   const failures = new Map<Violation['check'], string[]>();
   let failed = 0;
   for (let seed = first; seed < first + count; seed++) {
-    simulation = new Simulation(library, seed, values.trace);
+    simulation = new Simulation(library, seed, { isTraced: values.trace, isBasic: values.basic || !library.Producer });
     await simulation.run();
     const { schedule, trace, ledger } = simulation;
     if (values.seed) {

@@ -31,6 +31,8 @@ export interface Network {
   readonly broker: Driver;
   readonly observer: BrokerObserver;
   readonly trace: Trace | undefined;
+  /** No connection can be made before this time. */
+  downUntil: number;
   latencyMs(): number;
 }
 
@@ -87,6 +89,8 @@ export class SimulatedConnection implements Connection {
   }
 
   async open(url: string): Promise<Connection> {
+    const { loop, downUntil } = this.network;
+    if (loop.now < downUntil) this.cut(0, 1);
     this.maxHeaderBytes = await this.ask(async () => {
       this.remote = this.network.broker.connect(url, { ...this.options, onClose: () => undefined });
       return (await this.remote).maxHeaderBytes;

@@ -1,17 +1,25 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Driver } from '../../lib/broker/driver.js';
+import type { RmqHandlerOptions } from '../../lib/options/handler-options.js';
+import type { ModuleSettings } from '../../lib/options/module-options.js';
+import type { Reporter } from '../../lib/telemetry/reporter.js';
 import type { Link } from '../../lib/broker/link.js';
 import type { QueueConsumer } from '../../lib/consume/queue-consumer.js';
 import type { DedupeStore } from '../../lib/dedupe/dedupe-store.js';
-import type { Sender } from '../../lib/publish/sender.js';
+import type { Producer } from '../../lib/publish/producer.js';
+import type { RateLimitStore } from '../../lib/rate-limit/rate-limit-store.js';
+import { BROADCAST_EXCHANGE } from './broadcast-watch.js';
+import { DELAY_QUEUE } from './later-features.js';
 import type { Actor } from './event-loop.js';
 import type { Account, Ledger } from './ledger.js';
 import type { Library } from './library.js';
 import { SimulatedConnection } from './network.js';
 import type { Network } from './network.js';
 import { remote } from './remote.js';
-import type { Schedule } from './schedule.js';
+import type { QueuePlan, Schedule } from './schedule.js';
 import { Workload } from './workload.js';
+
+type Handler = ConstructorParameters<Library['QueueConsumer']>[1][number];
 
 /** What a shutdown may take beyond `shutdownTimeoutMs`. */
 const STOP_SLACK_MS = 10_000;
@@ -21,6 +29,7 @@ export interface World extends Network {
   readonly schedule: Schedule;
   readonly ledger: Ledger;
   readonly dedupeStore: DedupeStore;
+  readonly rateLimitStore: RateLimitStore | undefined;
   onExit(replica: Replica): void;
 }
 
@@ -33,21 +42,26 @@ export class Replica implements Actor {
   /** By queue: how many pauses are in force. */
   readonly paused = new Map<string, number>();
   readonly consumers = new Map<string, QueueConsumer>();
+  broadcastQueue: string | undefined;
   readonly workload = new Workload(this);
 
   private readonly connections: SimulatedConnection[] = [];
-  private links!: { consume: Link; publish: Link };
-  private sender!: Sender;
+  /** By queue: when the shutdown of its consumer gives up on the handlers. */
+  private readonly closing = new Map<string, { by: number }>();
+  private readonly leaving = new Set<Promise<void>>();
+  private link!: Link;
+  private producer!: Producer;
+  private subscribe!: (plan: QueuePlan) => QueueConsumer;
 
   constructor(
     readonly name: string,
     readonly world: World,
+    /** As the module's `consume`. */
+    readonly consumes: boolean,
   ) {}
 
   get isConnected(): boolean {
-    return (
-      !!this.links.consume.connection && this.connections.every(({ isOpen, toClient }) => !isOpen || !toClient.isBroken)
-    );
+    return !!this.link.connection && this.connections.every(({ isOpen, toClient }) => !isOpen || !toClient.isBroken);
   }
 
   /** Runs `action` as a turn of this process. */
@@ -63,35 +77,43 @@ export class Replica implements Actor {
       url: 'amqp://simulation',
       codec: this.workload.codec,
       dedupeStore: remote(this.world.dedupeStore, this, this.world),
+      rateLimitStore: remote(this.world.rateLimitStore, this, this.world),
       shutdownTimeoutMs: schedule.shutdownTimeoutMs,
+      delayQueue: schedule.hasDelays ? DELAY_QUEUE : undefined,
     };
-    const declared = schedule.queues.map(({ name, options }) => ({ name, options: { ...options, queue: name } }));
-    const { queues, problems } = library.resolveHandlers(declared, options);
-    if (problems.length) throw new Error(problems.join('; '));
-
     const settings = library.withModuleDefaults(options);
     const driver = this.driver();
     const log = (line: unknown): void => trace?.write(`LOG ${String(line)}`);
     const reporter = new library.Reporter({ log, warn: log, error: log });
-    const [consume, publish] = (['consume', 'publish'] as const).map((use) => new library.Link(driver, settings, use));
-    this.links = { consume: consume!, publish: publish! };
-    this.sender = new library.Sender(publish!, settings);
-    for (const link of Object.values(this.links)) reporter.watch(link);
     reporter.on('trial' as 'handled', (event) => ledger.suspected(`there was a trial: ${JSON.stringify(event)}`));
+    this.link = new library.Link(driver, settings, 'consume');
+    reporter.watch(this.link);
+    this.producer = producerOf(library, driver, settings, reporter);
 
-    const services = { ...settings, driver, sender: this.sender, reporter, normalizePattern: String };
-    for (const [at, queue] of queues.entries()) {
-      const handlers = queue.handlers.map((handler) => ({
-        settings: handler,
-        checkMember: (payload: unknown) => payload,
-        invoke: (payload: unknown, run: { attempt: number }) =>
-          this.workload.handle(schedule.queues[at]!, payload, run.attempt),
-      }));
-      this.consumers.set(queue.name, new library.QueueConsumer(queue, handlers, consume!, true, services));
+    const services = { ...settings, driver, sender: this.producer.sender, reporter, normalizePattern: String };
+    const add = (name: string, given: RmqHandlerOptions, invoke: Handler['invoke']): QueueConsumer => {
+      const { queues, problems } = library.resolveHandlers([{ name, options: given }], options);
+      if (problems.length) throw new Error(problems.join('; '));
+      const handler = { settings: queues[0]!.handlers[0]!, checkMember: (payload: unknown) => payload, invoke };
+      const consumer = new library.QueueConsumer(queues[0]!, [handler], this.link, true, services);
+      this.consumers.set(name, consumer);
+      return consumer;
+    };
+    this.subscribe = (plan) => {
+      const closing = { by: Infinity };
+      this.closing.set(plan.name, closing);
+      return add(plan.name, { ...plan.options, queue: plan.name }, (payload, { attempt }) =>
+        this.workload.handle(plan, payload, attempt, closing),
+      );
+    };
+    if (this.consumes) schedule.queues.forEach(this.subscribe);
+    if (this.consumes && schedule.broadcasts.length) {
+      const consumer = add('news', { broadcast: true, exchange: BROADCAST_EXCHANGE }, (id) => this.workload.hear(id));
+      this.broadcastQueue = consumer.settings.name;
     }
     try {
-      await this.links.publish.start();
-      await this.links.consume.start();
+      await this.producer.start();
+      if (this.consumes) await this.link.start();
       await this.each((consumer) => consumer.prepare(settings.startupTimeoutMs));
       await this.each((consumer) => consumer.start(settings.startupTimeoutMs));
       this.hasStarted = true;
@@ -111,12 +133,34 @@ export class Replica implements Actor {
       if (!this.blockedUntil) ledger.violate('stop', `${this.name} did not stop in time`);
       this.exit();
     }, schedule.shutdownTimeoutMs + STOP_SLACK_MS);
-    await this.each((consumer) => consumer.stop(schedule.shutdownTimeoutMs));
-    await this.links.consume.close();
-    await this.sender.close();
-    await this.links.publish.close();
+    await Promise.all([...this.leaving, this.each((consumer) => consumer.stop(schedule.shutdownTimeoutMs))]);
+    await this.link.close();
+    await this.producer.close();
     trace?.write('PROCESS exits');
     this.exit();
+  }
+
+  /** As `subscription.close()` and then `server.subscribe()`. */
+  async resubscribe(name: string): Promise<void> {
+    const { loop, schedule, trace } = this.world;
+    const consumer = this.consumers.get(name);
+    if (!consumer || !this.hasStarted || this.stopBy < Infinity || this.paused.has(name)) return;
+    trace?.write(`FAULT resubscribe to ${name}`);
+    this.consumers.delete(name);
+    this.closing.get(name)!.by = loop.localNow + schedule.shutdownTimeoutMs;
+    const leaving = consumer.stop(schedule.shutdownTimeoutMs);
+    this.leaving.add(leaving);
+    await leaving;
+    if (this.stopBy < Infinity) return;
+    await this.subscribe(schedule.queues.find((queue) => queue.name === name)!).start(Infinity);
+  }
+
+  async publishDelayed(account: Account): Promise<void> {
+    const { id, queue, delayMs = 0 } = account.plan;
+    if (!this.hasStarted || this.stopBy < Infinity) return;
+    account.dueAt = this.world.loop.localNow + delayMs;
+    const confirm = (): unknown => (account.isAccepted ||= this.isAlive);
+    await this.producer.publish(['', queue.name, { id }, { messageId: id, delayMs }]).then(confirm, () => undefined);
   }
 
   pause(only: string | undefined, ms: number): void {
@@ -201,4 +245,18 @@ export class Replica implements Actor {
       wait: (ms, signal) => delay(ms, undefined, { signal }).catch(() => undefined),
     };
   }
+}
+
+function producerOf(library: Library, driver: Driver, settings: ModuleSettings, reporter: Reporter): Producer {
+  if (library.Producer) {
+    return new library.Producer(driver, settings, reporter, {
+      checkPayload: () => undefined,
+      createDelays: (queue, producer) => new library.DelayQueue(queue, producer),
+    });
+  }
+  // The first release has only these parts of it.
+  const link = new library.Link(driver, settings, 'publish');
+  const sender = new library.Sender(link, settings);
+  reporter.watch(link);
+  return { sender, start: () => link.start(), close: () => sender.close().then(() => link.close()) } as Producer;
 }

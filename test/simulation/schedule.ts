@@ -17,6 +17,9 @@ export type Behaviour =
   | 'flaky'
   | 'fails-always'
   | 'fails-permanently'
+  /** Throws a `DeferError` on its first run. */
+  | 'defers'
+  | 'defers-always'
   /** Never returns. */
   | 'hangs'
   /** Blocks the event loop past the heartbeat. */
@@ -33,10 +36,13 @@ export interface MessagePlan {
   readonly at: number;
   readonly key: string;
   /** How often it is published. */
-  readonly copies: number;
+  copies: number;
   behaviour: Behaviour;
   durationMs: number;
   readonly failures: number;
+  retryAfterMs?: number;
+  /** A replica publishes it, with this delay. */
+  readonly delayMs?: number;
 }
 
 export interface QueuePlan {
@@ -53,6 +59,10 @@ export type Fault = { readonly at: number; readonly replica: number } & (
   | { readonly kind: 'pause'; readonly queue: string | undefined; readonly ms: number }
   | { readonly kind: 'cut'; readonly purpose: 'consume' | 'publish' | 'both'; readonly noticeMs: [number, number] }
   | { readonly kind: 'crash' }
+  /** A subscription is closed, and another opened on its queue. */
+  | { readonly kind: 'resubscribe'; readonly queue: string }
+  /** No replica can reach the broker. */
+  | { readonly kind: 'outage'; readonly ms: number }
 );
 
 export interface Schedule {
@@ -66,11 +76,15 @@ export interface Schedule {
   readonly queues: readonly QueuePlan[];
   readonly messages: readonly MessagePlan[];
   readonly faults: readonly Fault[];
+  /** The module has a delay queue, and one more replica, which only publishes. */
+  readonly hasDelays: boolean;
+  /** When each is sent. */
+  readonly broadcasts: readonly number[];
 }
 
 export const isKiller = ({ behaviour }: MessagePlan): boolean => behaviour.startsWith('kills');
 
-const times = <T>(length: number, make: (at: number) => T): T[] => Array.from({ length }, (_, at) => make(at));
+export const times = <T>(length: number, make: (at: number) => T): T[] => Array.from({ length }, (_, at) => make(at));
 
 export function drawSchedule(random: Random): Schedule {
   const profile: Profile = random.chance(0.1)
@@ -98,6 +112,8 @@ export function drawSchedule(random: Random): Schedule {
     queues,
     messages: [...trickle, ...loaded],
     faults: drawFaults(random.fork(), profile, replicas, queues),
+    hasDelays: false,
+    broadcasts: [],
   };
 }
 
@@ -136,7 +152,7 @@ function drawQueue(random: Random, name: string, profile: Profile): QueuePlan {
   };
 }
 
-function plainMessage(queue: QueuePlan, number: number, at: number, durationMs: number): MessagePlan {
+export function plainMessage(queue: QueuePlan, number: number, at: number, durationMs: number): MessagePlan {
   return {
     id: `${queue.name}${number}`,
     queue,
@@ -215,12 +231,12 @@ function drawFaults(random: Random, profile: Profile, replicas: number, queues: 
   ].sort((a, b) => a.at - b.at);
 }
 
-export function describeSchedule({ queues, messages, faults, ...rest }: Schedule): string[] {
+export function describeSchedule({ queues, messages, faults, broadcasts, ...rest }: Schedule): string[] {
   const json = (value: unknown): string =>
     JSON.stringify(value, (_, member) => (typeof member === 'function' ? 'key' : member)).replaceAll('"', '');
   const unusual = messages.filter(({ behaviour, durationMs }) => behaviour !== 'succeeds' || durationMs > 1_000);
   return [
-    json(rest),
+    json({ ...rest, broadcasts: broadcasts.length }),
     ...queues.map((queue) => `queue ${json(queue)}, ${messages.filter((m) => m.queue === queue).length} messages`),
     unusual.map(({ id, behaviour, durationMs }) => `${id} ${behaviour} (${durationMs} ms)`).join(', '),
     faults.map(({ at, kind, replica }) => `${at} ${kind} r${replica}`).join(', '),

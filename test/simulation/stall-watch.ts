@@ -29,7 +29,10 @@ export class StallWatch {
           this.since.delete(name);
           continue;
         }
-        const since = Math.max(this.since.get(name) ?? loop.now, replica.workload.lastStartAt.get(queue.name) ?? 0);
+        // Under a rate limit, the replicas take turns.
+        const sharing = queue.options.rateLimit ? replicas : [replica];
+        const starts = sharing.map(({ workload }) => workload.lastStartAt.get(queue.name) ?? 0);
+        const since = Math.max(this.since.get(name) ?? loop.now, ...starts);
         this.since.set(name, since);
         this.longestMs = Math.max(this.longestMs, loop.now - since);
         if (loop.now - since <= limitMs) continue;
@@ -54,7 +57,10 @@ export class StallWatch {
     });
     // A retry waits in the process on an ordered queue, and so does a message whose dedupe key another run has.
     const waitsInPlace =
-      queue.options.orderBy && accounts.some(({ failures, runs }) => failures || (queue.options.dedupe && runs.length));
+      queue.options.orderBy &&
+      accounts.some(
+        ({ failures, runs }) => failures || runs.some((run) => queue.options.dedupe || run.outcome === 'deferred'),
+      );
     return !isRunning && !waitsInPlace;
   }
 
@@ -63,6 +69,7 @@ export class StallWatch {
     return (
       isUp &&
       replica.isConnected &&
+      replica.consumers.has(name) &&
       !replica.paused.has(name) &&
       replica.consumers.get(name)!.health().state !== 'braked'
     );

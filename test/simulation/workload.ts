@@ -11,6 +11,8 @@ const forever = (): Promise<never> => new Promise(() => undefined);
 /** The user's code in one process: it does with each message what the schedule says, and enters that in the ledger. */
 export class Workload {
   readonly running = new Set<Run>();
+  /** The broadcasts that it has got. */
+  readonly heard = new Set<unknown>();
   /** By queue. */
   readonly lastStartAt = new Map<string, number>();
 
@@ -24,7 +26,13 @@ export class Workload {
 
   constructor(private readonly replica: Replica) {}
 
-  async handle(queue: QueuePlan, payload: unknown, attempt: unknown): Promise<void> {
+  async hear(id: unknown): Promise<void> {
+    this.replica.world.trace?.write(`HEARD ${String(id)}`);
+    this.heard.add(id);
+    await this.replica.world.loop.sleep(5);
+  }
+
+  async handle(queue: QueuePlan, payload: unknown, attempt: unknown, closing: { by: number }): Promise<void> {
     const { replica } = this;
     const { ledger, loop, trace } = replica.world;
     if (!replica.isAlive) return forever();
@@ -41,8 +49,11 @@ export class Workload {
     const error = errors.find(Boolean);
     for (const [at, run] of runs.entries()) {
       this.running.delete(run);
-      if (errors[at]) run.account.failures++;
-      ledger.end(run, errors[at] ? 'failed' : error ? 'spoilt' : 'succeeded', loop.now >= replica.stopBy);
+      const own = errors[at] as (Error & { retryAfterMs?: number }) | undefined;
+      const outcome = own?.name === 'DeferError' ? 'deferred' : own ? 'failed' : error ? 'spoilt' : 'succeeded';
+      if (outcome === 'failed') run.account.failures++;
+      if (runs.length === 1) run.retryAfterMs = own?.retryAfterMs;
+      ledger.end(run, outcome, loop.now >= Math.min(replica.stopBy, closing.by));
     }
     trace?.write(`END ${ids} ${error?.message ?? 'ok'}`);
     if (error) throw error;
@@ -52,7 +63,7 @@ export class Workload {
   private async work(account: Account): Promise<Error | undefined> {
     const { replica } = this;
     const { loop, library } = replica.world;
-    const { id, behaviour, durationMs, failures, queue } = account.plan;
+    const { id, behaviour, durationMs, failures, queue, retryAfterMs } = account.plan;
     if (behaviour === 'kills-at-once') replica.crash(account);
     const isTooSlow = durationMs >= (queue.options.timeoutMs ?? Infinity);
     if (isTooSlow || behaviour === 'hangs' || behaviour === 'blocks' || behaviour === 'overstays') account.failures++;
@@ -63,7 +74,11 @@ export class Workload {
     if (behaviour === 'kills-later') replica.crash(account);
     if (behaviour === 'fails-permanently') return new library.PermanentError(`${id} is invalid`);
     if (behaviour === 'fails-always' || (behaviour === 'flaky' && account.failures < failures)) {
-      return new library.TransientError(`${id} failed`);
+      return new library.TransientError(`${id} failed`, { retryAfterMs });
+    }
+    const hasDeferred = account.runs.some(({ outcome, retryAfterMs }) => outcome === 'deferred' && retryAfterMs);
+    if (behaviour === 'defers-always' || (behaviour === 'defers' && !hasDeferred)) {
+      return new library.DeferError(`${id} is early`, { retryAfterMs });
     }
     const isOutage = queue.outage && loop.now >= queue.outage[0] && loop.now < queue.outage[1];
     return isOutage ? new library.TransientError('an outage') : undefined;
