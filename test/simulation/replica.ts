@@ -102,8 +102,8 @@ export class Replica implements Actor {
     this.subscribe = (plan) => {
       const closing = { by: Infinity };
       this.closing.set(plan.name, closing);
-      return add(plan.name, { ...plan.options, queue: plan.name }, (payload, { attempt }) =>
-        this.workload.handle(plan, payload, attempt, closing),
+      return add(plan.name, { ...plan.options, queue: plan.name }, (payload, attempt) =>
+        this.workload.handle(plan, payload, attempt.item?.number, closing),
       );
     };
     if (this.consumes) schedule.queues.forEach(this.subscribe);

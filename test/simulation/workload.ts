@@ -32,13 +32,13 @@ export class Workload {
     await this.replica.world.loop.sleep(5);
   }
 
-  async handle(queue: QueuePlan, payload: unknown, attempt: unknown, closing: { by: number }): Promise<void> {
+  async handle(queue: QueuePlan, payload: unknown, attempt: number | undefined, closing: { by: number }): Promise<void> {
     const { replica } = this;
     const { ledger, loop, trace } = replica.world;
     if (!replica.isAlive) return forever();
     const accounts = ([payload].flat() as { id: string }[]).map(({ id }) => ledger.accounts.get(id)!);
     const ids = accounts.map(({ plan }) => plan.id).join(' ');
-    trace?.write(`START ${ids} attempt=${String(attempt)}`);
+    trace?.write(`START ${ids} attempt=${attempt ?? '?'}`);
     if (replica.paused.has(queue.name)) ledger.violate('pause', `${ids} started while ${queue.name} was paused`);
     const runs = accounts.map((account) => ledger.start(account, replica));
     for (const run of runs) this.running.add(run);
