@@ -1,5 +1,6 @@
 // The checks that are made when a schedule has ended.
 import type { VirtualHost } from '../../lib/testing/memory/virtual-host.js';
+import { wasCutOff } from './ledger.js';
 import type { Account, Ledger } from './ledger.js';
 import { MAX_DEFER_MS } from './later-features.js';
 import { isKiller } from './schedule.js';
@@ -7,6 +8,12 @@ import type { QueuePlan, Schedule } from './schedule.js';
 
 export const REPLY_QUEUE = 'replies';
 const MAX_CRASHES = 6;
+/** For a killer that cannot be tried alone, and is found by its count. */
+const MAX_CRASHES_BY_COUNT = 10;
+/** The first crashes come before any trial. */
+const CRASHES_BEFORE_TRIAL = 4;
+/** A trial holds the other queues for about this long. */
+const TRIAL_MS = 3_000;
 /** `Date.now()` and timers count whole milliseconds. */
 const CLOCK_STEP_MS = 1;
 /** So many kills from outside, each while it ran alone, can convict a healthy message. */
@@ -73,7 +80,7 @@ function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void
 }
 
 function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Account): boolean {
-  if (kills > 0 || killedAlone >= CONVICTING_KILLS) return true;
+  if (kills.length > 0 || killedAlone >= CONVICTING_KILLS) return true;
   const deferrals = runs.filter(({ outcome }) => outcome === 'deferred').map(({ endedAt }) => endedAt!);
   if (deferrals.length && deferrals.at(-1)! - deferrals[0]! >= MAX_DEFER_MS - CLOCK_STEP_MS) return true;
   // The redelivery after a lost channel looks like the one after a nack, so it can count as an attempt.
@@ -81,15 +88,21 @@ function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Ac
 }
 
 function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): void {
-  const { plan, runs, kills, disturbances, closed } = account;
-  const { maxRetries, batch, brake } = plan.queue.options;
+  const { plan, kills, disturbances, closed } = account;
+  const runs = account.runs.filter((run) => !wasCutOff(run));
+  const { maxRetries, batch, brake, orderBy } = plan.queue.options;
   // A fault between a copy and its ack leaves two of a message, each with its own allowance.
   const twins = plan.copies + disturbances;
-  if (kills > MAX_CRASHES * twins) ledger.violate('crashes', `${plan.id} (${plan.behaviour}) killed ${kills} times`);
+  const mostCrashes = canBeTriedAlone(account) ? MAX_CRASHES : MAX_CRASHES_BY_COUNT;
+  if (kills.length > mostCrashes * twins) {
+    ledger.violate('crashes', `${plan.id} (${plan.behaviour}) killed ${kills.length} times`);
+  }
 
   const losesItsChannel = isKiller(plan) || plan.behaviour === 'blocks' || plan.behaviour === 'overstays';
   const deferrals = plan.behaviour.startsWith('defers') ? Math.ceil(MAX_DEFER_MS / plan.retryAfterMs!) + 1 : 0;
-  const attempts = maxRetries + 1 + deferrals + (losesItsChannel ? MAX_CRASHES : 0);
+  // An ordered queue defers in the process, and the next process starts that afresh.
+  const deferring = deferrals * (orderBy ? 1 + closed : 1);
+  const attempts = maxRetries + 1 + deferring + (losesItsChannel ? mostCrashes : 0);
   // A failed batch is taken apart, and its members run again.
   const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
   const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
@@ -97,8 +110,13 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
     ledger.violate('runs', `${plan.id} (${plan.behaviour}) ran ${counted.length} times; ${allowed} are allowed`);
   }
 
-  const successes = account.successes.filter(({ isLate }) => !isLate).length;
+  const successes = account.successes.filter((run) => !wasCutOff(run)).length;
   if (profile === 'graceful' && successes > 1) ledger.violate('repeated', `${plan.id} succeeded ${successes} times`);
+}
+
+function canBeTriedAlone({ plan, kills }: Account): boolean {
+  const isSlow = plan.durationMs >= TRIAL_MS && !['kills-at-once', 'kills-in-codec'].includes(plan.behaviour);
+  return !isSlow && kills.slice(CRASHES_BEFORE_TRIAL).every(({ wasAlone }) => wasAlone);
 }
 
 /** Nothing runs before its delay, or before the wait that its last run asked for. */
@@ -107,10 +125,16 @@ function checkWaits({ plan, runs, dueAt, disturbances, closed }: Account, ledger
     ledger.violate('early', `${plan.id} ran before its delay`);
   // A wait in the process ends with its channel, a twin has a time of its own, and a brake replaces the wait.
   if (disturbances || closed || plan.copies > 1 || plan.queue.options.brake) return;
-  for (const [at, { endedAt = 0, retryAfterMs, isLate }] of runs.entries()) {
-    const cutShort = plan.behaviour === 'defers-always' && at >= runs.length - 2;
+  const deferrableUntil = (runs.find(({ outcome }) => outcome === 'deferred')?.endedAt ?? Infinity) + MAX_DEFER_MS;
+  for (const [at, run] of runs.entries()) {
+    const { endedAt = 0, retryAfterMs = 0 } = run;
     const waitedMs = (runs[at + 1]?.startedAt ?? Infinity) - endedAt;
-    if (!retryAfterMs || isLate || cutShort || waitedMs >= retryAfterMs - CLOCK_STEP_MS) continue;
+    if (
+      !retryAfterMs ||
+      wasCutOff(run) ||
+      waitedMs >= Math.min(retryAfterMs, deferrableUntil - endedAt) - CLOCK_STEP_MS
+    )
+      continue;
     ledger.violate('early', `${plan.id} ran again after ${waitedMs.toFixed(1)} of ${retryAfterMs} ms`);
   }
 }

@@ -49,7 +49,11 @@ function addToQueue(random: Random, { options, existing }: QueuePlan, messages: 
     for (const message of messages) if (message.behaviour === 'succeeds' && random.chance(0.2)) message.copies = 2;
   }
   if (!options.batch && random.chance(0.15)) {
-    options.rateLimit = { max: random.pick(5, 20), perMs: 1_000, key: random.pick(undefined, ({ key }) => key) };
+    options.rateLimit = {
+      max: random.pick(5, 20),
+      perMs: 1_000,
+      key: random.chance(0.5) ? ({ key }) => key : undefined,
+    };
   }
   if (!existing && !options.queueType && !options.orderBy && random.chance(0.1)) {
     options.queueArguments = { 'x-max-length': random.pick(3, 20) };

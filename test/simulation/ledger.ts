@@ -5,6 +5,8 @@ import type { BrokerObserver, Delivery } from './network.js';
 import type { MessagePlan, Schedule } from './schedule.js';
 import type { Trace } from './trace.js';
 
+const TIMEOUT_PRECISION_MS = 50;
+
 export type Check =
   | 'lost'
   | 'order'
@@ -40,8 +42,14 @@ export interface Run {
   retryAfterMs?: number;
   /** `'spoilt'`: another member failed its batch. */
   outcome?: 'succeeded' | 'failed' | 'deferred' | 'spoilt';
-  /** It ended after its process had reached the deadline of a shutdown. */
-  isLate?: boolean;
+  /** The deadline of its consumer's shutdown, once that has begun. */
+  readonly closing: { readonly by: number };
+}
+
+/** It was still running at the deadline of a shutdown, so its outcome does not count. */
+export function wasCutOff({ account, startedAt, endedAt = Infinity, closing }: Run): boolean {
+  const { timeoutMs = Infinity } = account.plan.queue.options;
+  return closing.by < Infinity && Math.min(endedAt, startedAt + timeoutMs + TIMEOUT_PRECISION_MS) >= closing.by;
 }
 
 /** All that happened to one message. */
@@ -49,7 +57,7 @@ export class Account {
   readonly runs: Run[] = [];
   /** Runs that failed by its own doing, or that it made impossible to finish. */
   failures = 0;
-  kills = 0;
+  readonly kills: { readonly wasAlone: boolean }[] = [];
   /** The broker has confirmed its publish. */
   isAccepted = false;
   /** For a delayed publish. */
@@ -96,14 +104,14 @@ export class Ledger implements BrokerObserver {
     return type ? undefined : this.accounts.get(messageId);
   }
 
-  start(account: Account, actor: Actor): Run {
-    const run = { account, actor, startStep: ++this.steps, startedAt: this.loop.now };
+  start(account: Account, actor: Actor, closing: Run['closing']): Run {
+    const run = { account, actor, closing, startStep: ++this.steps, startedAt: this.loop.now };
     account.runs.push(run);
     return run;
   }
 
-  end(run: Run, outcome: Run['outcome'], isLate: boolean): void {
-    Object.assign(run, { endStep: ++this.steps, endedAt: this.loop.now, outcome, isLate });
+  end(run: Run, outcome: Run['outcome']): void {
+    Object.assign(run, { endStep: ++this.steps, endedAt: this.loop.now, outcome });
   }
 
   /** A fault has struck `actor`. Its `culprit` gets no allowance for it. */

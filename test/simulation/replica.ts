@@ -90,7 +90,14 @@ export class Replica implements Actor {
     reporter.watch(this.link);
     this.producer = producerOf(library, driver, settings, reporter);
 
-    const services = { ...settings, driver, sender: this.producer.sender, reporter, normalizePattern: String };
+    const services = {
+      ...settings,
+      ...options,
+      driver,
+      sender: this.producer.sender,
+      reporter,
+      normalizePattern: String,
+    };
     const add = (name: string, given: RmqHandlerOptions, invoke: Handler['invoke']): QueueConsumer => {
       const { queues, problems } = library.resolveHandlers([{ name, options: given }], options);
       if (problems.length) throw new Error(problems.join('; '));
@@ -128,6 +135,7 @@ export class Replica implements Actor {
     if (this.stopBy < Infinity) return;
     trace?.write('FAULT graceful stop');
     this.stopBy = loop.localNow + schedule.shutdownTimeoutMs;
+    for (const closing of this.closing.values()) closing.by = Math.min(closing.by, this.stopBy);
     this.do(() => {
       // Others may have blocked the event loop in the meantime.
       if (!this.blockedUntil) ledger.violate('stop', `${this.name} did not stop in time`);
@@ -200,7 +208,8 @@ export class Replica implements Actor {
     const { ledger, trace } = this.world;
     trace?.write(`FAULT ${this.name} is killed ${culprit ? `by ${culprit.plan.id}` : 'from outside'}`);
     ledger.disturb(this, culprit);
-    if (culprit) culprit.kills++;
+    if (culprit)
+      culprit.kills.push({ wasAlone: [...this.workload.running].every(({ account }) => account === culprit) });
     else for (const account of this.aloneNow()) account.killedAlone++;
     this.exit();
   }

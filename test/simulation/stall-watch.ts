@@ -61,7 +61,9 @@ export class StallWatch {
       accounts.some(
         ({ failures, runs }) => failures || runs.some((run) => queue.options.dedupe || run.outcome === 'deferred'),
       );
-    return !isRunning && !waitsInPlace;
+    // There, a message that has died in a trial waits for the trials of others, and all behind it wait too.
+    const awaitsTrial = queue.options.orderBy && accounts.some(({ kills }) => kills.length > 0);
+    return !isRunning && !waitsInPlace && !awaitsTrial;
   }
 
   private isOn({ name }: QueuePlan, replica: Replica): boolean {

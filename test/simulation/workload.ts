@@ -32,7 +32,12 @@ export class Workload {
     await this.replica.world.loop.sleep(5);
   }
 
-  async handle(queue: QueuePlan, payload: unknown, attempt: number | undefined, closing: { by: number }): Promise<void> {
+  async handle(
+    queue: QueuePlan,
+    payload: unknown,
+    attempt: number | undefined,
+    closing: { by: number },
+  ): Promise<void> {
     const { replica } = this;
     const { ledger, loop, trace } = replica.world;
     if (!replica.isAlive) return forever();
@@ -40,7 +45,7 @@ export class Workload {
     const ids = accounts.map(({ plan }) => plan.id).join(' ');
     trace?.write(`START ${ids} attempt=${attempt ?? '?'}`);
     if (replica.paused.has(queue.name)) ledger.violate('pause', `${ids} started while ${queue.name} was paused`);
-    const runs = accounts.map((account) => ledger.start(account, replica));
+    const runs = accounts.map((account) => ledger.start(account, replica, closing));
     for (const run of runs) this.running.add(run);
     this.lastStartAt.set(queue.name, loop.now);
 
@@ -53,7 +58,7 @@ export class Workload {
       const outcome = own?.name === 'DeferError' ? 'deferred' : own ? 'failed' : error ? 'spoilt' : 'succeeded';
       if (outcome === 'failed') run.account.failures++;
       if (runs.length === 1) run.retryAfterMs = own?.retryAfterMs;
-      ledger.end(run, outcome, loop.now >= Math.min(replica.stopBy, closing.by));
+      ledger.end(run, outcome);
     }
     trace?.write(`END ${ids} ${error?.message ?? 'ok'}`);
     if (error) throw error;
