@@ -5,7 +5,7 @@ import { show } from '../common/schema.js';
 import { atMost, sleep } from '../common/timing.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import type { QueueSettings } from '../options/handler-options.js';
-import type { Handler } from './attempt.js';
+import type { Handler } from './attempt/attempt.js';
 import { QueueConsumer } from './queue-consumer.js';
 import type { QueueHealth as ConsumerHealth, QueueState as ConsumerState } from './queue-consumer.js';
 

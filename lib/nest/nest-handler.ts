@@ -3,7 +3,7 @@ import { RmqRecord } from '@nestjs/microservices';
 import type { MessageHandler } from '@nestjs/microservices';
 import { concatMap, isObservable, of } from 'rxjs';
 import type { Observable } from 'rxjs';
-import type { Answer, Attempt, Handler } from '../consume/attempt.js';
+import type { Answer, Attempt, Handler } from '../consume/attempt/attempt.js';
 import { PermanentError } from '../common/errors.js';
 import type { MessageSchema } from '../contract/define-message.js';
 import type { HandlerSettings } from '../options/handler-options.js';

@@ -3,9 +3,8 @@ import type { ReadingRules } from '../consume/body-reader.js';
 import type { Registry } from '../consume/registry.js';
 import { reasonOf } from '../common/reason.js';
 import type { MessageSchema } from '../contract/define-message.js';
-import type { HandlerSettings } from '../options/handler-options.js';
+import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
 import { layoutOf } from '../topology/layout.js';
-import type { QueueLayout } from '../topology/layout.js';
 import type { Message, Properties } from '../wire/message.js';
 import type { HandlerSet } from './handler-set.js';
 
@@ -32,12 +31,13 @@ export class QueueCatalog {
   ) {}
 
   /** Broadcast queues are left out, since each process makes its own. */
-  layouts(): QueueLayout[] {
-    return this.registry.queues.filter(({ broadcast }) => !broadcast).map(layoutOf);
+  get sharedQueues(): QueueSettings[] {
+    return this.registry.queues.filter(({ broadcast }) => !broadcast);
   }
 
   describeQueues(): QueueDescription[] {
-    return this.layouts().map(({ main, dead, waitsMs }) => ({ name: main.name, deadQueue: dead.name, waitsMs }));
+    const layouts = this.sharedQueues.map(layoutOf);
+    return layouts.map(({ main, dead, waitsMs }) => ({ name: main.name, deadQueue: dead.name, waitsMs }));
   }
 
   payloadSchemaOf(handler: HandlerSettings): MessageSchema | undefined {

@@ -107,7 +107,7 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
   /** The app's topology as RabbitMQ definitions. Needs no broker. The default is the URL's virtual host. */
   definitions(vhost = this.virtualHost()): RmqDefinitions {
     const { exchanges, topology } = this.runtime.producer;
-    const queues = this.registry.queues.filter(({ broadcast }) => !broadcast).map(topologyOf);
+    const queues = this.catalog.sharedQueues.map(topologyOf);
     return definitionsOf([{ exchanges, queues: [], bindings: [] }, topology, ...queues], vhost);
   }
 

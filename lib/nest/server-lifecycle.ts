@@ -1,4 +1,4 @@
-import type { Handler } from '../consume/attempt.js';
+import type { Handler } from '../consume/attempt/attempt.js';
 import type { Registry } from '../consume/registry.js';
 import { SetupError } from '../common/errors.js';
 import type { QueueSettings } from '../options/handler-options.js';

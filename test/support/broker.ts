@@ -85,7 +85,16 @@ export async function openBroker(url = brokerUrl) {
   cleanUp(async () => {
     const ch = await open();
     for (const name of names) {
-      const suffixes = ['', '.dead', '.suspect', '.notes', '.waits', ...[...waits].map((ms) => `.wait.${ms}`)];
+      const suffixes = [
+        '',
+        '.dead',
+        '.suspect',
+        '.notes',
+        '.waits',
+        '.trials',
+        '.due',
+        ...[...waits].map((ms) => `.wait.${ms}`),
+      ];
       for (const suffix of suffixes) await ch.deleteQueue(name + suffix);
       for (const suffix of ['', '.dead']) await ch.deleteExchange(name + suffix);
     }
