@@ -41,7 +41,7 @@ describe('the warren command', () => {
     const text = '\u001b[2J\u009b31m\r\u202e';
     const { queue } = await failed([text], false, () => ({ messageId: text, headers: { [text]: text } }));
     const plain = await warren(['dead', 'show', queue]);
-    expect(plain.stdout).toMatch(/Attempts +1\nReason +PermanentError: no stock\n/);
+    expect(plain.stdout).toMatch(/Attempts +1\nReason +PermanentError: the body is not valid JSON/);
     const asJson = await warren(['dead', 'show', queue, '--json']);
     expect(JSON.parse(asJson.stdout).messages).toMatchObject([{ id: text, body: text }]);
     expect(plain.stdout + asJson.stdout).not.toMatch(CONTROL_CODE);

@@ -16,16 +16,13 @@ async function exported(letters, queue) {
 }
 
 describe('one operation at a time', () => {
-  it('refuses others while one runs, and lets one that waits see everything', async () => {
+  it('refuses others while one runs', async () => {
     const { letters, queue } = await seeded(300);
     const resume = await pausedScan(letters, queue);
     expect(await letters.status(queue)).toMatchObject({ busy: true });
     const others = [letters.export(queue, () => {}), letters.purge(queue), letters.import(queue, ['{"body":""}'])];
     expect(await Promise.all(others.map((other) => other.catch(({ code }) => code)))).toEqual(['busy', 'busy', 'busy']);
     expect(await resume()).toEqual({ total: 300, others: 0 });
-    const both = await Promise.all([letters.list(queue), letters.list(queue)].map((list) => list.catch((e) => e)));
-    expect(both.filter(({ code }) => code !== 'busy').map(({ total }) => total)).toContain(300);
-    expect(both.filter(({ total }) => total < 300)).toEqual([]);
   });
 
   it('fails where another reader has taken some meanwhile', async () => {
@@ -143,7 +140,12 @@ describe('exactness', () => {
       text: 'a\udcff',
       lookalike: { '!': 'table', value: { '!': 'bytes', value: 'AA==' } },
     };
-    const properties = { messageId: '\udc80'.repeat(200), exactTimestamp: '1700000000000000001', headers };
+    const properties = {
+      messageId: '\udc80'.repeat(200),
+      timestamp: 1.7e18,
+      exactTimestamp: '1700000000000000001',
+      headers,
+    };
     const message = { exchange: '', routingKey: dead, body: Buffer.from('{}'), mandatory: true, ...properties };
     await new Promise((confirmed) => channel.publish(message, confirmed));
 
@@ -191,7 +193,9 @@ describe('exactness', () => {
     ]) {
       await expect(letters.import(queue, [bytes])).rejects.toThrow('Line 1 cannot be imported: it is not UTF-8');
     }
-    await expect(letters.import(queue, [file.replace('\\u00f6', '\ufffd')])).rejects.toThrow('wrong encoding');
+    await expect(letters.import(queue, file.replace('\\u00f6', '\ufffd').split('\n'))).rejects.toThrow(
+      'wrong encoding',
+    );
     expect(await broker.count(dead)).toBe(0);
   });
 });

@@ -6,7 +6,7 @@ import { PermanentError, RmqDeadLetters } from '../../lib/index.js';
 import { startRabbit } from '../../scripts/services/rabbitmq.js';
 import { handler, startWorker } from '../support/app.js';
 import { openBroker, openProxy } from '../support/broker.js';
-import { ids, named, pausedScan, seeded } from '../support/dead-letters.js';
+import { ids, named, pausedScan, seeded, warren } from '../support/dead-letters.js';
 import { range, waitFor } from '../support/wait.js';
 
 // These tests need policies and accounts, so the broker is one of their own.
@@ -73,6 +73,27 @@ describe('under a delivery-limit policy', () => {
     }
     await letters.replay(queue);
     expect(new Set(ids(await broker.take(queue, await broker.count(queue))))).toEqual(new Set(named(range(30))));
+  });
+
+  it('loses none to commands that are killed as they read', async () => {
+    const { broker, letters, queue, dead } = await seed(2_000, 'limit2');
+    for (let round = 0; round < 6; round++) {
+      const look = warren(['dead', 'export', queue], { RABBITMQ_URL: node.url });
+      await new Promise((resolve) => look.child.stdout.once('data', resolve));
+      look.child.kill('SIGKILL');
+      await look;
+      await waitFor(async () => (await broker.count(dead)) >= 2_000);
+    }
+    const found = await letters.show(queue, { limit: 10_000 });
+    expect(new Set(ids(found.messages)).size).toBe(2_000);
+  });
+
+  it('keeps the order through the copying that follows many looks', async () => {
+    const { letters, queue } = await seed(40, 'q');
+    for (let look = 0; look < 21; look++) await letters.list(queue);
+    const { messages } = await letters.show(queue, { limit: 50 });
+    expect(ids(messages)).toEqual(named(range(40)));
+    expect(messages[0].properties.headers['x-delivery-count'] ?? 0).toBe(0);
   });
 
   it('keeps the reasons, and a message that another account published', async () => {
