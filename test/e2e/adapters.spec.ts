@@ -2,9 +2,12 @@ import { describe, expect, it } from '@jest/globals';
 import { randomUUID } from 'node:crypto';
 import { claimBatch } from '../../lib/dedupe/claim-batch.js';
 import { drizzle, kysely, mikroOrm, PostgresDedupeStore, prisma, typeorm } from '../../lib/postgres/index.js';
+import { handler } from '../support/app.js';
+import { json, openBroker } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
 import { useSchema, withSettings } from '../support/database.js';
 import { orms } from '../support/orms.js';
+import { startOutbox } from '../support/outbox.js';
 import { latch, range, waitFor } from '../support/wait.js';
 
 const database = useSchema();
@@ -141,6 +144,82 @@ describe.each(orms)('the inbox on $name', ({ name, open }) => {
   it('names a table that is missing', async () => {
     const { store, key } = await setUp({ table: 'absent', createTable: false });
     await expect(store.claim(key, TERMS)).rejects.toThrow(/"absent" does not exist\. Create it/);
+  });
+});
+
+describe.each(orms)('the outbox on $name', ({ open }) => {
+  async function setUp(optionsFor: any = () => ({})) {
+    const [orm, broker] = await Promise.all([open(database.url, database.schema), openBroker()]);
+    const queue = broker.name();
+    await (await broker.channel()).assertQueue(queue);
+    const app = await startOutbox(orm.adapter, { table: database.newTable(), ...optionsFor(orm, broker) });
+    return { ...app, orm, broker, queue };
+  }
+
+  it('sends what a transaction commits, as it was given, and nothing from any other handle', async () => {
+    const { orm, outbox, broker, queue } = await setUp();
+    const [kept, undone] = [randomUUID(), randomUUID()];
+    const text = `'?' \\? ?? $1 $& "\\ \0 é😀`;
+    const body = Buffer.from(range(256));
+    const headers = { text, bytes: body, big: 2n ** 60n, nested: { bytes: 'a', list: [1.5, null, { table: true }] } };
+    const save = async (tx, id) => {
+      await orm.write(tx, id);
+      return outbox.publish(tx, '', queue, body, { key: text, messageId: id + text, headers, priority: 3 });
+    };
+    let ended;
+    const failing = orm.transaction((tx) => save((ended = tx), undone).then(() => Promise.reject(new Error('undo'))));
+    await expect(failing).rejects.toThrow('undo');
+    await expect(outbox.publish(ended, '', queue, 'late')).rejects.toThrow();
+    await expect(outbox.publish(orm.plain, '', queue, 'plain')).rejects.toThrow(/needs an open transaction.* Pass /);
+    await expect(outbox.publish({}, '', queue, 'nothing')).rejects.toThrow(/needs an open transaction/);
+    expect(await orm.transaction((tx) => save(tx, kept))).toBe(kept + text);
+
+    const [{ content, properties }] = await broker.take(queue);
+    expect(content).toEqual(body);
+    expect(properties).toMatchObject({ messageId: kept + text, priority: 3, deliveryMode: 2 });
+    expect(properties.headers).toEqual({ ...headers, big: 2 ** 60 });
+    await waitFor(async () => (await outbox.stats()).backlog === 0);
+    expect([await broker.count(queue), await database.effects(kept), await database.effects(undone)]).toEqual([
+      0, 1, 0,
+    ]);
+  });
+
+  it('cancels, parks, lists, retries and discards', async () => {
+    const { orm, outbox, broker, queue } = await setUp();
+    const add = (to, n, options) => orm.transaction((tx) => outbox.publish(tx, '', to, n, options));
+    const delayed = await add(queue, 0, { delayMs: 3_600_000 });
+    const cancel = () => orm.transaction((tx) => outbox.cancel(tx, delayed));
+    expect([await cancel(), await cancel()]).toEqual([true, false]);
+
+    // The broker cannot be sent a header of an unknown type.
+    await add(queue, 1, { key: 'a?', headers: { odd: { '!': 'what?', value: 1 } } });
+    await add(queue, 2, { key: 'a?' });
+    const [parked] = await waitFor(async () => (await outbox.parked()).some(({ held }) => held) && outbox.parked());
+    expect(parked).toMatchObject({ key: 'a?', routingKey: queue, attempts: 1, held: 1 });
+    expect(await outbox.retry([parked.id])).toBe(1);
+    await waitFor(async () => (await outbox.parked())[0]?.attempts === 2);
+    expect(await outbox.discard([parked.id])).toBe(1);
+    expect((await broker.take(queue)).map(json)).toEqual([2]);
+  });
+
+  it('makes consuming, writing and publishing one step', async () => {
+    const id = randomUUID();
+    let input;
+    const { orm, outbox, broker, queue, events } = await setUp((orm, broker) => {
+      input = broker.name();
+      const handlers = handler({ queue: input, dedupe: true }, (_, delivery) => handle(delivery));
+      return { handlers, module: { dedupeStore: new PostgresDedupeStore(orm.adapter) } };
+    });
+    async function handle(delivery) {
+      await orm.write(delivery.transaction(), id);
+      await outbox.publish(delivery.transaction(), '', queue, delivery.attempt);
+      if (delivery.attempt === 1) throw new Error('once');
+    }
+    await broker.publish('', input, {}, { messageId: id });
+    expect((await broker.take(queue)).map(json)).toEqual([2]);
+    await broker.publish('', input, {}, { messageId: id });
+    await waitFor(async () => events.duplicate.length === 1 && (await outbox.stats()).backlog === 0);
+    expect([await database.effects(id), await broker.count(queue)]).toEqual([1, 0]);
   });
 });
 
