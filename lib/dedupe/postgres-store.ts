@@ -1,10 +1,11 @@
+import type { Semaphore } from '../collections/semaphore.js';
 import { oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js';
 import { hasMethods, ISOLATION_LEVELS, type IsolationLevel, type SqlAdapter } from '../sql/adapter.js';
 import { Database } from '../sql/database.js';
 import { isPool, type PostgresPool } from '../sql/pg-adapter.js';
 import { Table, TABLE_RULES, type TableOptions } from '../sql/table.js';
 import { rejoin, type ClsService, type TransactionHost } from '../sql/transaction-host.js';
-import { slotsOf, type Slots } from './claim-slots.js';
+import { slotsOf } from './claim-slots.js';
 import type { BatchClaim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore, KeyState } from './dedupe-store.js';
 import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, wholeTerms } from './limits.js';
 import { PostgresClaim } from './postgres-claim.js';
@@ -52,7 +53,7 @@ export class PostgresDedupeStore implements DedupeStore {
   private readonly level: IsolationLevel;
   private readonly host: TransactionHost | undefined;
   private readonly cls: ClsService | undefined;
-  private readonly slots: Slots;
+  private readonly slots: Semaphore;
   /** Claims that are being made or held, by digest. A duplicate of one needs no connection, and none may be free. */
   private readonly underWay = new Map<string, Promise<Outcome>>();
   private server: sql.ServerFacts | undefined;
@@ -103,12 +104,12 @@ export class PostgresDedupeStore implements DedupeStore {
   }
 
   private async claimInTurn(digests: string[], { leaseMs, ttlMs }: ClaimTerms): Promise<Outcome> {
-    await this.slots.take();
+    await this.slots.acquire();
     const { table, host } = this;
     let held = digests;
     const leave = (): void => {
       for (const digest of held) this.underWay.delete(digest);
-      this.slots.give();
+      this.slots.release();
     };
     let server = this.server;
     try {

@@ -1,4 +1,5 @@
 import { Fifo } from '../collections/fifo.js';
+import { Condition } from '../common/condition.js';
 import type { DueRow } from './outbox-store.js';
 
 /**
@@ -14,7 +15,7 @@ export class KeyedSender {
   private sent: DueRow[] = [];
   /** The rows behind each key's unconfirmed one. Null for a key that has stopped. */
   private readonly lines = new Map<string, Fifo<DueRow> | null>();
-  private onProgress: (() => void) | undefined;
+  private readonly progress = new Condition();
 
   /** @param stopAt On the clock of `performance.now()`. */
   constructor(
@@ -40,15 +41,8 @@ export class KeyedSender {
   }
 
   /** Resolves once `isDone`, or at `deadline`. */
-  async until(isDone: () => boolean, deadline: number): Promise<void> {
-    if (isDone()) return;
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((resolve) => {
-      timer = setTimeout(resolve, Math.max(0, deadline - performance.now()));
-      this.onProgress = () => isDone() && resolve();
-    });
-    clearTimeout(timer);
-    this.onProgress = undefined;
+  until(isDone: () => boolean, deadline: number): Promise<boolean> {
+    return this.progress.until(isDone, deadline - performance.now());
   }
 
   private start(row: DueRow): void {
@@ -70,7 +64,7 @@ export class KeyedSender {
     this.unconfirmed.delete(row);
     this.close(row);
     if (row.key !== undefined) this.advance(row.key, isSent);
-    this.onProgress?.();
+    this.progress.notify();
   }
 
   private advance(key: string, isSent: boolean): void {
