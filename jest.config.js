@@ -6,7 +6,13 @@ export default {
   testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/long/'],
   testTimeout: 60_000,
   extensionsToTreatAsEsm: ['.ts'],
-  moduleNameMapper: { '^(\\.{1,2}/.*)\\.js$': '$1' },
+  moduleNameMapper: {
+    // Fastify's middleware plug-in requires an ES module of this name, which Jest can do only from Node 24.9.
+    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
+    // The console's page is only there once it is built.
+    '/page-folder\\.cjs$': '<rootDir>/dist/esm/console/page-folder.cjs',
+    '^(\\.{1,2}/.*)\\.js$': '$1',
+  },
   transform: {
     '\\.ts$': [
       '@swc/jest',

@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
 import { constants } from 'node:os';
+import { findChromium } from './services/chromium.js';
 import { startPostgres } from './services/postgres.js';
 import { startRabbit } from './services/rabbitmq.js';
 import { startRedis } from './services/redis.js';
@@ -11,12 +12,14 @@ const SERVICES = new Map([
   ['rabbitmq', { variable: 'RABBITMQ_URL', start: startRabbit }],
   ['redis', { variable: 'REDIS_URL', start: startRedis }],
   ['postgres', { variable: 'POSTGRES_URL', start: startPostgres }],
+  ['chromium', { variable: 'CHROMIUM_PATH', start: async () => ({ url: await findChromium() }) }],
 ]);
 
 const USAGE = `Usage: node scripts/with-services.js <service>... -- <command> [argument]...
 
 Runs the command with RABBITMQ_URL, REDIS_URL and POSTGRES_URL set for the services named: rabbitmq, redis, postgres.
 A variable that is already set is passed on. Otherwise a private server runs for as long as the command does.
+The name chromium sets CHROMIUM_PATH to a browser, which is installed if there is none.
 A name that ends in ? is left out if it cannot be had. RABBITMQ_VERSION picks the broker's version.`;
 
 /** @type {ChildProcess | undefined} */

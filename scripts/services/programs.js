@@ -6,13 +6,13 @@ import { promisify } from 'node:util';
 import { Workspace, shutdown } from './workspace.js';
 
 /**
- * Where a server's programs can be had.
+ * Where a server's or a browser's programs can be had.
  * @typedef {object} Source
  * @property {string} name The package's name, on conda-forge and in Debian.
- * @property {string} version The version to take from conda-forge.
+ * @property {string} [version] The version to take from conda-forge, if it has the package.
  * @property {boolean} [isExact] No other version will do.
  * @property {string} program A program in the folder that is wanted.
- * @property {string} variable The variable that names a running server.
+ * @property {string} variable The variable that names a running server, or the program itself.
  * @property {() => string[]} [debianFolders] Where Debian's package puts the program, if not on the PATH.
  * @property {(folder: string) => boolean | Promise<boolean>} [accepts] Whether an installed copy will do.
  * @property {boolean} [dropsRoot] Root runs it as another user, who must be able to reach it.
@@ -78,6 +78,11 @@ async function install(source) {
     onPath('apt-get') && !isRoot && !source.isExact
       ? `run:\n  sudo apt-get install ${name}`
       : `set it as compose.yaml says after running:\n  docker compose up -d --wait`;
+  if (!version) {
+    throw new Error(
+      [...failures, `Found no ${name}. Install it, or set ${variable} to the program's path.`].join('\n'),
+    );
+  }
   const problem = `Found no ${name} to run, and could not install ${version} with micromamba or conda.`;
   throw new Error([...failures, `${problem} Point ${variable} at a server, or ${remedy}`].join('\n'));
 }
@@ -122,6 +127,7 @@ function cachedCopy(source) {
  * @param {Source} source
  */
 async function fromCondaForge(source) {
+  if (!source.version) return undefined;
   const conda = onPath('micromamba') ?? onPath('conda');
   if (!conda || cachedCopy(source)) return cachedCopy(source);
   const entry = cacheEntry(source);
@@ -150,7 +156,7 @@ async function fromDebian(source) {
   if (!isRoot || !onPath('apt-get')) return undefined;
   console.error(`Installing ${source.name} with apt-get`);
   // Outside any workspace: killing dpkg halfway would leave the machine's packages broken.
-  const args = ['-c', APT_INSTALL, 'install', source.name, source.isExact ? source.version : ''];
+  const args = ['-c', APT_INSTALL, 'install', source.name, (source.isExact && source.version) || ''];
   await promisify(execFile)('/bin/sh', args).catch((error) => {
     throw new Error(`apt-get could not install ${source.name}\n${error.stderr}`.trim());
   });

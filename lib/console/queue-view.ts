@@ -1,0 +1,159 @@
+import type { DeadLetter } from '../operate/dead-letter.js';
+import type { Backend, WatchedQueue } from './backend.js';
+import type { StoredLetter } from './letter-store.js';
+import { detailView, rowView } from './letter-view.js';
+import { causesOf, rowsMatching } from './listing.js';
+import type { Filter, LetterDetail, LetterRow, Listing, Reads, Selection } from './protocol.js';
+import { Refusal } from './refusal.js';
+import { Scan } from './scan.js';
+import { Search } from './search.js';
+
+const PAGE_SIZE = 50;
+const MAX_SEARCHES = 16;
+/** Longer than a count takes to get from the broker to a page. */
+const SETTLES_MS = 5_000;
+
+/** The latest scan of one queue's dead letters, which all viewers share. Only `rescan` and `read` touch the queue. */
+export class QueueView {
+  /** When it was last looked at. */
+  usedAt = Date.now();
+
+  private scan: Scan | undefined;
+  private searches = new Map<string, Search>();
+  private holders = 0;
+  private releasedAt = 0;
+  private turn: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    readonly backend: Backend,
+    readonly queue: WatchedQueue,
+    private readonly closing: AbortSignal,
+    private readonly maxBytes?: number,
+  ) {}
+
+  get bytes(): number {
+    return this.scan?.bytes ?? 0;
+  }
+
+  /** This console is reading or changing the queue, so the broker's count leaves out what it holds. */
+  get isHolding(): boolean {
+    return this.holders > 0;
+  }
+
+  get isScanning(): boolean {
+    return this.scan?.state === 'reading';
+  }
+
+  get expected(): number {
+    return this.scan?.describe().expected ?? 0;
+  }
+
+  /** Whether a viewer that wants a newer scan than `replaces`, or any at all, needs one started. */
+  needsScan(replaces: string | undefined): boolean {
+    return !this.isHolding && (!this.scan || this.scan.state === 'failed' || this.scan.id === replaces);
+  }
+
+  rescan(): void {
+    if (this.closing.aborted) return;
+    this.searches = new Map();
+    this.scan = new Scan((onLetters, onProgress) => this.read(onLetters, { onProgress }), this.maxBytes);
+  }
+
+  /** Runs work on the dead-letter queue after any that this console began earlier. */
+  hold<T>(work: () => Promise<T>): Promise<T> {
+    this.holders++;
+    const result = this.turn.then(work).finally(() => {
+      this.holders--;
+      this.releasedAt = Date.now();
+    });
+    this.turn = result.catch(() => undefined);
+    return result;
+  }
+
+  async list({ filter = {}, page = 1, newestFirst }: Reads['letters'][0]): Promise<Listing> {
+    const scan = this.require();
+    // Taken first: a scan that ends during the search must not pass its partial result off as whole.
+    const state = { ...scan.describe(), isSettled: !this.isHolding && Date.now() - this.releasedAt > SETTLES_MS };
+    const search = await this.search(filter);
+    const causes = causesOf(scan, rowsMatching(scan, { age: filter.age }, search), filter.cause);
+    const matching = rowsMatching(scan, filter, search);
+    if (newestFirst) matching.reverse();
+
+    const shown = Math.max(1, Math.min(page, Math.ceil(matching.length / PAGE_SIZE)));
+    const rows: LetterRow[] = [];
+    for await (const [row, letter] of scan.store.read(matching.slice((shown - 1) * PAGE_SIZE, shown * PAGE_SIZE))) {
+      rows.push(rowView(row, letter));
+    }
+    const unsearched = search?.unsearched ?? 0;
+    return { scan: state, ...causes, matched: matching.length, unsearched, page: shown, pageSize: PAGE_SIZE, rows };
+  }
+
+  async show(fingerprint: string): Promise<LetterDetail> {
+    const scan = this.require();
+    if (scan.rowOf(fingerprint) < 0) await scan.finished;
+    const row = scan.rowOf(fingerprint);
+    const stored = await this.stored(scan, row);
+    if (!stored.omittedBytes) return detailView(scan.id, row, stored);
+    let whole: DeadLetter | undefined;
+    await this.read(([found]) => (whole ??= found), { fingerprints: [fingerprint] });
+    if (!whole) throw noSuchLetter();
+    return detailView(scan.id, row, whole);
+  }
+
+  async searchQueue(filter: Filter): Promise<void> {
+    await this.require().finished;
+    const search = await this.search(filter);
+    if (search?.unsearched) await search.complete((onLetters) => this.read(onLetters, {}));
+  }
+
+  /** The rows that a selection names, provided that they are the ones that the user saw. */
+  async resolve({ scan: id, rows: given, filter = {}, count }: Selection): Promise<{ scan: Scan; rows: number[] }> {
+    const scan = this.require(id);
+    const search = await this.search(filter);
+    const rows = given
+      ? [...new Set(given)].filter((row) => scan.entries[row]?.isGone === false)
+      : rowsMatching(scan, filter, search);
+    if (scan !== this.scan || scan.state !== 'done' || rows.length !== count) throw listChanged();
+    return { scan, rows };
+  }
+
+  async stored(scan: Scan, row: number): Promise<StoredLetter> {
+    if (scan.entries[row]?.isGone === false) for await (const [, letter] of scan.store.read([row])) return letter;
+    throw noSuchLetter();
+  }
+
+  /** The latest scan, which must be `id` if that is given. */
+  require(id?: string): Scan {
+    if (!this.scan) throw new Refusal(409, 'This list has expired', 'Try again to read the queue anew.');
+    if (id !== undefined && id !== this.scan.id) throw listChanged();
+    return this.scan;
+  }
+
+  private read(
+    onLetters: (letters: DeadLetter[]) => unknown,
+    options: Parameters<Backend['deadLetters']['scan']>[2],
+  ): Promise<unknown> {
+    const { name, from } = this.queue;
+    return this.hold(() => this.backend.deadLetters.scan(name, onLetters, { ...options, from, signal: this.closing }));
+  }
+
+  private async search(filter: Filter): Promise<Search | undefined> {
+    if (!filter.search && !filter.routingKey) return undefined;
+    const key = JSON.stringify([filter.search, filter.routingKey]);
+    const search = this.searches.get(key) ?? new Search(this.require(), filter);
+    this.searches.delete(key);
+    this.searches.set(key, search);
+    if (this.searches.size > MAX_SEARCHES) this.searches.delete(this.searches.keys().next().value!);
+    await search.catchUp();
+    return search;
+  }
+}
+
+export function listChanged(): Refusal {
+  return new Refusal(409, 'The list has changed since you saw it', 'Nothing was touched. Look it over, and try again.');
+}
+
+function noSuchLetter(): Refusal {
+  const detail = 'It has been replayed or purged, or it failed after the queue was last read.';
+  return new Refusal(404, 'This message is not among the dead letters', detail);
+}

@@ -1,0 +1,67 @@
+import type { DeadLetter } from '../operate/dead-letter.js';
+import { payloadOf } from '../operate/payload.js';
+import { matchesTopic } from '../topology/matching.js';
+import type { Filter } from './protocol.js';
+import type { Scan } from './scan.js';
+
+/** The part of a filter that needs more of a letter than its entry. It looks at each letter of a scan once. */
+export class Search {
+  /** By row: 1 where the letter matches. */
+  matches = new Uint8Array(0);
+
+  private hasSeenQueue = false;
+  private readonly text: string;
+  private latest: Promise<void> = Promise.resolve();
+
+  constructor(
+    private readonly scan: Scan,
+    private readonly filter: Filter,
+  ) {
+    this.text = filter.search?.toLowerCase() ?? '';
+  }
+
+  /** How many payloads it has not seen. */
+  get unsearched(): number {
+    return this.text && !this.hasSeenQueue ? this.scan.store.omitted : 0;
+  }
+
+  /** Looks at the letters that the scan has read since the last call. */
+  catchUp(): Promise<void> {
+    return (this.latest = this.latest.then(async () => {
+      const start = this.matches.length;
+      const { length } = this.scan.store;
+      if (start === length) return;
+      const matches = new Uint8Array(length);
+      matches.set(this.matches);
+      const rows = Array.from({ length: length - start }, (_, at) => start + at);
+      for await (const [row, letter] of this.scan.store.read(rows)) matches[row] = Number(this.accepts(letter));
+      this.matches = matches;
+    }));
+  }
+
+  /** Completes the search of a finished scan with whole letters from the queue. */
+  async complete(read: (onLetters: (letters: DeadLetter[]) => void) => Promise<unknown>): Promise<void> {
+    await this.catchUp();
+    const found = new Set<string>();
+    await read((letters) => {
+      for (const letter of letters) if (this.accepts(letter)) found.add(letter.fingerprint);
+    });
+    for (const [row, { fingerprint }] of this.scan.entries.entries()) if (found.has(fingerprint)) this.matches[row] = 1;
+    this.hasSeenQueue = true;
+  }
+
+  private accepts(letter: DeadLetter): boolean {
+    const { routingKey } = this.filter;
+    if (routingKey && !matchesTopic(routingKey, letter.routingKey)) return false;
+    const has = (text: unknown): boolean => typeof text === 'string' && text.toLowerCase().includes(this.text);
+    const { id, reason, properties } = letter;
+    return (
+      has(reason) ||
+      has(id) ||
+      has(letter.routingKey) ||
+      has(properties.correlationId) ||
+      Object.values(properties.headers ?? {}).some(has) ||
+      has(payloadOf(letter).text)
+    );
+  }
+}
