@@ -28,18 +28,20 @@ const CROSS_SLOT = /CROSSSLOT|same (hash )?slot/i;
 
 // Takes the steps in order, and gives for each what stood in the way of its record, or else nil.
 // It can run twice with the same result, since a client may send a command again when it reconnects.
-// A key of another type gives its error's text, which is no record, and so fails its own step alone.
-const TAKE_STEPS = `local answers = {}
+// To MGET, a key of another type is empty. SET NX then leaves it alone, and only its own step fails.
+const TAKE_STEPS = `local found, written, answers = redis.call('MGET', unpack(KEYS)), {}, {}
 local function isClaim(record) return record:sub(1, ${CLAIMED.length}) == '${CLAIMED}' end
 for at, key in ipairs(KEYS) do
-  local record, life = ARGV[2 * at - 1], ARGV[2 * at]
-  local held = redis.pcall('GET', key)
-  if type(held) == 'table' then held = held.err end
+  local record, life, held = ARGV[2 * at - 1], ARGV[2 * at], found[at]
+  if written[key] then held = redis.call('GET', key) end
   answers[at] = false
   if life == '0' then
-    if held == record then redis.call('DEL', key) end
-  elseif not held or held == record or (isClaim(held) and not isClaim(record)) then
-    redis.call('SET', key, record, 'PX', life)
+    if held == record then written[key] = redis.call('DEL', key) end
+  elseif not held then
+    written[key] = redis.call('SET', key, record, 'PX', life, 'NX')
+    if not written[key] then answers[at] = 'another type' end
+  elseif held == record or (isClaim(held) and not isClaim(record)) then
+    written[key] = redis.call('SET', key, record, 'PX', life)
   else
     answers[at] = held
   end
