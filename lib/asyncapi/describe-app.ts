@@ -14,7 +14,7 @@ export type { AsyncApiDocument, AsyncApiOptions } from './document.js';
 
 const bindingVersion = '0.3.0';
 const string = rule('a string', (value) => typeof value === 'string');
-const optionRules: Schema<AsyncApiOptions> = {
+export const asyncApiRules: Schema<AsyncApiOptions> = {
   title: required(string),
   version: required(string),
   description: string,
@@ -27,7 +27,7 @@ export async function describeApp(
   queues: readonly QueueSettings[],
   payloadSchemaOf: (handler: HandlerSettings) => MessageSchema | undefined,
 ): Promise<AsyncApiDocument> {
-  const problems = problemsIn(isRecord(options) ? options : {}, optionRules);
+  const problems = problemsIn(isRecord(options) ? options : {}, asyncApiRules);
   if (problems.length) throw SetupError.listing('asyncApi got wrong options:', problems);
   const { sends = [], ...info } = options;
   const builder = new DocumentBuilder();
