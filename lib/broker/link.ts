@@ -64,7 +64,7 @@ export class Link extends EventEmitter<LinkEvents> {
 
   /** Connected, and not blocked by a resource alarm. */
   get isWritable(): boolean {
-    return this.connection !== undefined && this.blockedBy === undefined;
+    return !this.isClosed && this.connection !== undefined && this.blockedBy === undefined;
   }
 
   /** Resolves at the first connection. If there is none in time, or the login is refused, it closes and rejects. */

@@ -104,7 +104,7 @@ export class Producer {
   }
 
   get state(): 'ready' | 'blocked' | 'disconnected' {
-    if (!this.link.connection || !this.declared.isMet) return 'disconnected';
+    if (!this.link.connection || this.link.isClosed || !this.declared.isMet) return 'disconnected';
     return this.link.isWritable ? 'ready' : 'blocked';
   }
 

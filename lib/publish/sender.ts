@@ -1,7 +1,7 @@
 import { performance } from 'node:perf_hooks';
 import type { Link } from '../broker/link.js';
+import { Condition } from '../common/condition.js';
 import type { PublishError } from '../common/errors.js';
-import { atMost } from '../common/timing.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import type { Outgoing } from '../wire/message.js';
 import { assertSendable } from '../wire/sendable.js';
@@ -36,8 +36,7 @@ export class Sender {
   private bufferedBytes = 0;
   private earliestDeadline = Infinity;
   private sweeper: NodeJS.Timeout | undefined;
-  private onDrained: (() => void) | undefined;
-  private closing: Promise<void> | undefined;
+  private readonly progress = new Condition();
   private isClosed = false;
 
   constructor(
@@ -47,9 +46,9 @@ export class Sender {
   ) {
     this.pool = new ChannelPool(link, hooks);
     const pump = (): void => this.lanes.forEach((lane) => lane.pump());
-    const stopDraining = (): void => this.onDrained?.();
+    const notify = (): void => this.progress.notify();
     link.on('connect', pump).on('unblocked', pump);
-    link.on('disconnect', stopDraining).on('blocked', stopDraining).on('close', stopDraining);
+    link.on('disconnect', notify).on('blocked', notify).on('close', notify);
   }
 
   /** Resolves on the broker's confirm. Otherwise it rejects with a `PublishError`, within the time-out. */
@@ -74,21 +73,16 @@ export class Sender {
         this.bufferedCount--;
         this.bufferedBytes -= bytes;
       }
-      if (--this.pendingCount === 0) this.onDrained?.();
+      if (--this.pendingCount === 0) this.progress.notify();
       onDone(error);
     });
     this.laneFor(message.exchange).add(publish);
   }
 
   /** Lets pending publishes finish while the broker is taking them, then fails the rest. */
-  close(): Promise<void> {
-    return (this.closing ??= this.drain());
-  }
-
-  private async drain(): Promise<void> {
-    if (this.pendingCount > 0 && this.link.isWritable) {
-      await atMost(this.settings.publishTimeoutMs, new Promise<void>((resolve) => (this.onDrained = resolve)));
-    }
+  async close(): Promise<void> {
+    const { link } = this;
+    await this.progress.until(() => this.pendingCount === 0 || !link.isWritable, this.settings.publishTimeoutMs);
     this.isClosed = true;
     for (const lane of this.lanes.values()) {
       lane.abandon(() => true, 'closed', 'was not confirmed before the app closed');

@@ -16,7 +16,7 @@ export interface Gauge {
 
 /** Spans and metrics. `process` and `send` call `work` at once, and settle as it does. */
 export interface Instrumentation {
-  /** `messages` has several members for a batch. A `DeferError` is no failure. */
+  /** `messages` has several members for a batch. */
   process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T>;
   /** May replace `message.headers` first. `work` calls `onSent` if the message leaves the process. */
   send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T>;

@@ -1,7 +1,6 @@
 import type * as OpenTelemetry from '@opentelemetry/api';
 import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter, Tracer } from '@opentelemetry/api';
 import type { ObservableCallback } from '@opentelemetry/api';
-import { DeferError } from '../common/errors.js';
 import { printable, reasonOf } from '../common/reason.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { FailureEvent } from './events.js';
@@ -187,9 +186,7 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
         return value;
       },
       (error: unknown) => {
-        const isDeferred = error instanceof DeferError;
-        if (isDeferred) span.setAttribute('warren.deferred', true);
-        end(isDeferred ? labels : { ...labels, 'error.type': this.fail(span, error) });
+        end({ ...labels, 'error.type': this.fail(span, error) });
         throw error;
       },
     );
@@ -226,9 +223,12 @@ export function countOutcomes(api: Api, reporter: Reporter): void {
     return (event) => count.add(1, { ...outcomeLabels(event), 'error.type': errorLabel(errorTypeOf(event.error)) });
   };
   const duplicates = counter(api, 'warren.duplicates', 'Messages that dedupe kept from running again');
+  const deferred = counter(api, 'warren.deferred', 'Times that a handler put a message off with a DeferError');
   reporter.on('retry', failures('warren.retries', 'Failed attempts that will be followed by another'));
   reporter.on('deadLetter', failures('warren.dead_letters', 'Messages that were dead-lettered'));
   reporter.on('requestFailed', failures('warren.failed_requests', 'Requests that were answered with an error'));
+  reporter.on('dropped', failures('warren.dropped', 'Broadcast messages that failed for good'));
+  reporter.on('deferred', (event) => deferred.add(1, outcomeLabels(event)));
   reporter.on('duplicate', (event) => duplicates.add(1, outcomeLabels(event)));
 }
 

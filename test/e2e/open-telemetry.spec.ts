@@ -3,7 +3,7 @@ import { context, metrics, propagation, SpanKind, SpanStatusCode, trace } from '
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
 import { InMemorySpanExporter, NodeTracerProvider, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-node';
 import { lastValueFrom } from 'rxjs';
-import { MemoryDedupeStore, PermanentError, RmqDeadLetters, TransientError } from '../../lib/index.js';
+import { DeferError, MemoryDedupeStore, PermanentError, RmqDeadLetters, TransientError } from '../../lib/index.js';
 import { startOpenTelemetry } from '../../lib/telemetry/open-telemetry.js';
 import { Reporter } from '../../lib/telemetry/reporter.js';
 import { handler, recordingLogger, startWorker } from '../support/app.js';
@@ -162,6 +162,18 @@ describe('OpenTelemetry', () => {
     const durations = await points('messaging.client.operation.duration');
     const errors = durations.map(({ attributes }) => attributes['error.type']);
     expect(errors.sort()).toEqual(['invalid', 'overloaded', 'too-large', undefined]);
+  });
+
+  it('counts a deferral, and marks no span or metric as failed for it', async () => {
+    let runs = 0;
+    const body = () => (++runs > 1 ? undefined : Promise.reject(new DeferError('not yet', { retryAfterMs: 100 })));
+    const { publisher, spans, points, exchange } = await traced({}, body);
+    await publisher.publish(exchange, 'k', {});
+    await waitFor(() => spans('process').length === 2);
+    expect(spans('process').map(({ status }) => status.code)).toEqual([SpanStatusCode.UNSET, SpanStatusCode.UNSET]);
+    expect(await points('warren.deferred')).toMatchObject([{ value: 1 }]);
+    expect(await points('warren.retries')).toEqual([]);
+    expect((await points('messaging.process.duration')).map(({ value }) => value.count)).toEqual([2]);
   });
 
   it('keeps the trace through a delay', async () => {

@@ -13,7 +13,10 @@ async function loadRecipe(queue) {
     .replace('amqp://localhost', brokerUrl)
     .replace('listen(port)', "listen(port, '127.0.0.1')")
     .replaceAll("'billing'", `'${queue}'`)
-    .replace(/(const log = pino\(.*)\);/, 'export const lines = [];\n$1, { write: (line) => lines.push(JSON.parse(line)) });');
+    .replace(
+      /(const log = pino\(.*)\);/,
+      'export const lines = [];\n$1, { write: (line) => lines.push(JSON.parse(line)) });',
+    );
   const file = resolve(`build/${queue}.ts`);
   mkdirSync('build', { recursive: true });
   writeFileSync(file, code);
