@@ -199,9 +199,9 @@ export class QueueConsumer {
       await sleep(brake.settings.probeMs, signal);
       if (signal.aborted) return;
       const round = async (): Promise<void> => {
-        const hasFound = await session.probe(brake.nextRound(), signal);
+        const hasTriedAll = await session.probe(brake.nextRound(), signal);
         // Suspects are taken only while the brake is off, and they may be all that is left to try.
-        if (!hasFound && (await topology.count(topology.layout.suspect.name))) brake.lift();
+        if (hasTriedAll && !signal.aborted && (await topology.count(topology.layout.suspect.name))) brake.lift();
       };
       // A failure here is a lost connection, which ends the session.
       await unlessAborted(

@@ -112,15 +112,15 @@ export class Session implements GateMember {
     this.pipeline.handBackWaiting();
   }
 
-  /** Runs up to `count` messages of a suspended queue, one after another. Resolves to whether it found any. */
+  /** Runs up to `count` messages of a suspended queue, one after another. Resolves to whether it tried all. */
   async probe(count: number, signal: AbortSignal): Promise<boolean> {
     const { topology } = this.parts;
     // No further than once round the queue.
     const ready = (await topology.count(topology.layout.main.name)) || count;
-    let runs = 0;
-    for (let pulled = 0; runs < count && pulled < ready && !signal.aborted; pulled++) {
+    let pulled = 0;
+    for (let runs = 0; runs < count && pulled < ready && !signal.aborted; pulled++) {
       const delivery = await this.main.pull();
-      if (!delivery) return pulled > 0;
+      if (!delivery) return true;
       const job = new Job(delivery);
       const ended = job.ended();
       job.runsSingly = true;
@@ -129,7 +129,7 @@ export class Session implements GateMember {
       await unlessAborted(ended, signal);
       if (job.hasRun) runs++;
     }
-    return true;
+    return pulled === ready;
   }
 
   /** Lets running handlers finish by `deadline`. With `withPrefetched`, more start while they are likely to end in time. */

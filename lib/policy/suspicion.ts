@@ -23,8 +23,12 @@ const COUNTED_REASON =
 
 /** The trials of one message during which the process died. */
 export interface Deaths {
+  /** With nothing else running that had been interrupted. */
   readonly alone: number;
-  readonly besideOthers: number;
+  /** While the process stood still, but another interrupted message had yet to end. */
+  readonly crowded: number;
+  /** After other messages had started again. */
+  readonly late: number;
 }
 
 /**
@@ -32,8 +36,8 @@ export interface Deaths {
  * undefined where the record of trials cannot be read, and only the count of interruptions is left to go by.
  */
 export function reasonToConvict(interruptions: number, deaths: Deaths | undefined): string | undefined {
-  if (deaths && deaths.alone >= FATAL_DEATHS_ALONE) return KILLER_REASON;
-  const count = deaths ? deaths.alone + deaths.besideOthers : interruptions - TRIAL_FROM;
+  if (deaths && deaths.alone > 0 && deaths.alone + deaths.crowded >= FATAL_DEATHS_ALONE) return KILLER_REASON;
+  const count = deaths ? deaths.alone + deaths.crowded + deaths.late : interruptions - TRIAL_FROM;
   return count >= FATAL_DEATHS_BESIDE_OTHERS || interruptions >= MAX_INTERRUPTIONS ? COUNTED_REASON : undefined;
 }
 

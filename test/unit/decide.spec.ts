@@ -88,9 +88,10 @@ it('counts only the interruptions that this process has not seen end well', () =
 });
 
 it('convicts on two deaths alone, and says so where it has only a count to go by', () => {
-  expect(reasonToConvict(9, { alone: 1, besideOthers: 2 })).toBeUndefined();
-  expect(reasonToConvict(6, { alone: 2, besideOthers: 0 })).toContain('also when it ran alone');
-  expect(reasonToConvict(10, { alone: 0, besideOthers: 6 })).toContain('found by its count');
+  expect(reasonToConvict(9, { alone: 1, crowded: 0, late: 2 })).toBeUndefined();
+  expect(reasonToConvict(9, { alone: 0, crowded: 3, late: 0 })).toBeUndefined();
+  expect(reasonToConvict(6, { alone: 1, crowded: 1, late: 0 })).toContain('also when it ran alone');
+  expect(reasonToConvict(10, { alone: 0, crowded: 1, late: 5 })).toContain('found by its count');
   expect([reasonToConvict(9, undefined), reasonToConvict(10, undefined)]).toEqual([undefined, expect.any(String)]);
-  expect(reasonToConvict(20, { alone: 0, besideOthers: 0 })).toContain('found by its count');
+  expect(reasonToConvict(20, { alone: 0, crowded: 0, late: 0 })).toContain('found by its count');
 });

@@ -48,6 +48,8 @@ export class Attempt {
   /** The first error that the handler or its enhancers raised, whatever a filter made of it. */
   failure: Failure | undefined = undefined;
   transaction: unknown = undefined;
+  /** Called after guards and interceptors, just before the method. */
+  beforeMethod: (() => void) | undefined = undefined;
   /** Set once its outcome no longer counts. */
   abortReason: Error | undefined = undefined;
   /** It has timed out, or the app has closed without waiting for it. The handler may still be running. */

@@ -92,6 +92,7 @@ class Deduper {
       if (claim.transaction) void release();
     });
     attempt.transaction = claim.transaction;
+    attempt.beforeMethod = claim.rejoin;
     let result: Result;
     let reply: string | undefined;
     try {

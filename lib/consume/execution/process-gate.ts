@@ -10,6 +10,11 @@ export interface GateMember {
   proceed(): void;
 }
 
+export interface Running {
+  readonly isEvent: boolean;
+  readonly wasInterrupted: boolean;
+}
+
 export interface Trial {
   /** It waits for as long as earlier trials run, as a crash would count against those. Any other waits briefly. */
   readonly yieldsToSlowTrials: boolean;
@@ -27,6 +32,7 @@ const QUIET_MS = 1_200;
 const VERDICTS_MS = 400;
 const HOLD_MS = 4_000;
 const RECORD_MS = 400;
+const MAX_CROWD_WAIT_MS = 30_000;
 const MAX_REST_MS = 500;
 /** The suspect's own queue may be standing still meanwhile. */
 const MAX_TURN_WAIT_MS = 2_500;
@@ -42,7 +48,7 @@ export class ProcessGate {
 
   private readonly changes = new Condition();
   private events = 0;
-  private interrupted = 0;
+  private readonly interrupted = new Set<Running>();
   private lastInterruptedStartAt = -Infinity;
   private moves = 0;
   private current: Trial | undefined;
@@ -53,16 +59,16 @@ export class ProcessGate {
     return wasInterrupted ? !this.isHolding && this.moves === 0 : !this.isHolding || !isEvent;
   }
 
-  onStart(isEvent: boolean, wasInterrupted: boolean, now: number): void {
-    if (isEvent) this.events++;
-    if (!wasInterrupted) return;
-    this.interrupted++;
+  onStart(running: Running, now: number): void {
+    if (running.isEvent) this.events++;
+    if (!running.wasInterrupted) return;
+    this.interrupted.add(running);
     this.lastInterruptedStartAt = now;
   }
 
-  onEnd(isEvent: boolean, wasInterrupted: boolean): void {
-    if (isEvent) this.events--;
-    if (wasInterrupted) this.interrupted--;
+  onEnd(running: Running): void {
+    if (running.isEvent) this.events--;
+    if (running.wasInterrupted) this.interrupted.delete(running);
     this.changes.notify();
   }
 
@@ -80,7 +86,7 @@ export class ProcessGate {
     while (this.isHolding) await this.holdEnded();
     return this.holdInterrupted(async () => {
       const riskEndsInMs = this.lastInterruptedStartAt + CRASH_WITHIN_MS - performance.now();
-      if (riskEndsInMs > 0) await this.changes.until(() => this.interrupted === 0, riskEndsInMs);
+      if (riskEndsInMs > 0) await this.changes.until(() => this.interrupted.size === 0, riskEndsInMs);
       return work();
     });
   }
@@ -90,6 +96,12 @@ export class ProcessGate {
     return this.holdInterrupted(async () => {
       if (await startAndLookForSuspects()) await this.changes.until(() => this.isHolding, CRASH_WITHIN_MS);
     });
+  }
+
+  /** Resolves when the interrupted messages that are running now have ended, or in a bounded time. */
+  async interruptedEnded(): Promise<void> {
+    const running = [...this.interrupted];
+    await this.changes.until(() => !running.some((one) => this.interrupted.has(one)), MAX_CROWD_WAIT_MS);
   }
 
   async slowTrialsEnded(): Promise<void> {
@@ -113,10 +125,10 @@ export class ProcessGate {
     const since = performance.now();
     this.isHolding = true;
     this.changes.notify();
-    await this.changes.until(() => this.events === 0 && this.interrupted === 0 && this.moves === 0, QUIET_MS);
+    await this.changes.until(() => this.events === 0 && this.interrupted.size === 0 && this.moves === 0, QUIET_MS);
     await atMost(VERDICTS_MS, Promise.all([...this.members].map((member) => member.verdictsArrived())));
     let hasEnded = false;
-    const running = trial.run(this.interrupted === 0).finally(() => (hasEnded = true));
+    const running = trial.run(this.interrupted.size === 0).finally(() => (hasEnded = true));
     await atMost(since + HOLD_MS - performance.now(), running);
     const ending = hasEnded ? running : this.countAsSlow(running);
     if (!hasEnded) await atMost(RECORD_MS, trial.onCompany());

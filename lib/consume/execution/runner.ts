@@ -40,7 +40,7 @@ export class Runner {
   start(execution: Execution, handle: Handle): void {
     const now = (execution.startedAt = performance.now());
     this.process.stalls.look(now);
-    this.process.gate.onStart(execution.isEvent, execution.wasInterrupted, now);
+    this.process.gate.onStart(execution, now);
     execution.index = this.unfinished.push(execution) - 1;
     this.running++;
     this.inflatedBytes += execution.inflatedBytes;
@@ -96,7 +96,7 @@ export class Runner {
     execution.hasSlot = false;
     this.running--;
     this.inflatedBytes -= execution.inflatedBytes;
-    this.process.gate.onEnd(execution.isEvent, execution.wasInterrupted);
+    this.process.gate.onEnd(execution);
   }
 
   /** One timer serves every execution of the queue, and stops when the queue is idle. */

@@ -57,9 +57,7 @@ export class OrderedIsolation implements Isolation {
   async close(held: readonly Delivery[] | undefined): Promise<void> {
     const retrying = held?.filter(({ past }) => past.hasWaited) ?? [];
     if (retrying.length > 0) await (this.loading ??= this.log.load());
-    for (const { message, past } of retrying) {
-      this.log.progress.set(fingerprintOf(message), { attempts: past.attempts, deferredAt: past.deferredAt });
-    }
+    for (const delivery of retrying) this.log.noteProgress(fingerprintOf(delivery.message), delivery.past);
     await this.log.close(held !== undefined);
   }
 
@@ -115,8 +113,7 @@ export class OrderedIsolation implements Isolation {
 
   /** Attempts that an earlier process made while the message kept its place. */
   private restoreProgress(delivery: Delivery, fingerprint: string): void {
-    const progress = this.log.progress.get(fingerprint);
-    this.log.progress.delete(fingerprint);
+    const progress = this.log.progressOf(fingerprint);
     if (progress && progress.attempts >= delivery.past.attempts) {
       delivery.past = { ...delivery.past, ...progress, hasWaited: true, mayHaveFailed: false };
     }
@@ -157,6 +154,9 @@ export class OrderedIsolation implements Isolation {
   private async logged({ job, id, interruptions }: Suspect, work: () => Promise<void>): Promise<void> {
     await this.log.begin(id);
     await work();
+    // A handler that has timed out may still end the process, which must not give it its attempts back.
+    const { isHeld, past, message } = job.delivery;
+    if (job.hasRun) this.log.noteProgress(fingerprintOf(message), isHeld && past.hasWaited ? past : undefined);
     // The end of an ordinary run goes along with the next start.
     const struckOut = this.log.end(id, job.hasRun);
     if (interruptions >= SINGLE_FROM) await struckOut;

@@ -26,8 +26,8 @@ const TIMEOUT_MS = 2_000;
  * died. Each record holds the whole state, and only the single active consumer touches them.
  */
 export class StartLog {
-  /** By fingerprint: what messages that waited in a process had behind them when it handed them over. */
-  progress = new Map<string, Progress>();
+  /** By fingerprint: what the messages that wait in their place have behind them. */
+  private progress = new Map<string, Progress>();
 
   /** By key: starts that never ended. */
   private deaths = new Map<string, number>();
@@ -77,6 +77,16 @@ export class StartLog {
   /** On the scale of an unordered queue's count. */
   interruptionsOf(key: string): number {
     return SUSPECT_FROM + (this.deaths.get(key) ?? 0);
+  }
+
+  progressOf(fingerprint: string): Progress | undefined {
+    return this.progress.get(fingerprint);
+  }
+
+  /** Undefined for a message that has left the queue. It goes along with the next write. */
+  noteProgress(fingerprint: string, progress: Progress | undefined): void {
+    if (progress) this.progress.set(fingerprint, { attempts: progress.attempts, deferredAt: progress.deferredAt });
+    else this.progress.delete(fingerprint);
   }
 
   /** Resolves when the start is on record, or in a bounded time where that fails. Starts of one turn share a write. */

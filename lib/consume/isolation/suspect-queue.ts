@@ -80,8 +80,10 @@ export class SuspectQueue implements Isolation {
     if (!delivery.isHeld) return this.host.leave(job);
     if (interruptions >= TRIAL_FROM) {
       const suspect = { job, id: idOf(delivery), interruptions };
-      if (!(await this.trials.convictIfGuilty(suspect))) await this.trials.run(suspect);
-      return;
+      if (await this.trials.convictIfGuilty(suspect)) return;
+      // It is likely to kill again, and nothing but other suspects waits for it.
+      if (interruptions > TRIAL_FROM) await this.gate.interruptedEnded();
+      return this.trials.run(suspect);
     }
     const ended = job.ended();
     job.runsSingly = true;

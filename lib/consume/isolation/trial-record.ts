@@ -9,11 +9,11 @@ import { TRIAL_ENTRY_TYPE } from '../../wire/format.js';
 import type { QueueTopology } from '../source/queue-topology.js';
 import { readRecords } from './records.js';
 
-/** A trial has started. A later entry for the same trial can only take back that it was alone. */
+/** A trial has started. A second entry for the same trial says that it is `late`. */
 interface Entry {
   readonly id: string;
   readonly interruptions: number;
-  readonly isAlone: boolean;
+  readonly kind: keyof Deaths;
 }
 
 const WRITE_TIMEOUT_MS = 1_000;
@@ -45,11 +45,13 @@ export class TrialRecord {
     try {
       for (let tries = 1; ; tries++) {
         const entries = (await this.read()).filter((entry) => entry.id === id && entry.interruptions < interruptions);
-        const trials = new Set(entries.map((entry) => entry.interruptions)).size;
-        const besideOthers = new Set(entries.filter(({ isAlone }) => !isAlone).map((entry) => entry.interruptions))
-          .size;
+        const kinds = new Map<number, keyof Deaths>();
+        for (const entry of entries)
+          if (kinds.get(entry.interruptions) !== 'late') kinds.set(entry.interruptions, entry.kind);
+        const deaths = { alone: 0, crowded: 0, late: 0 };
+        for (const kind of kinds.values()) deaths[kind]++;
         // Another replica may be reading just now, and holding some.
-        if (trials >= FATAL_DEATHS_ALONE || tries === READ_TRIES) return { alone: trials - besideOthers, besideOthers };
+        if (kinds.size >= FATAL_DEATHS_ALONE || tries === READ_TRIES) return deaths;
         await sleep(backoffMs(0));
       }
     } catch {

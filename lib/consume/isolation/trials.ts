@@ -71,14 +71,14 @@ export class Trials {
     const event = { queue: this.queue, messageId: delivery.messageId };
     return this.gate.hold({
       yieldsToSlowTrials: hasDiedOnTrial(interruptions),
-      onCompany: () => this.record.write({ id, interruptions, isAlone: false }),
+      onCompany: () => this.record.write({ id, interruptions, kind: 'late' }),
       run: async (isAlone) => {
         if (!delivery.isHeld) return;
         this.count++;
         const facts = `queue=${this.queue} messageId=${delivery.messageId ?? '(none)'}`;
         this.reporter.say('warn', `Trying a message alone, as it was running when the process died: ${facts}`);
         this.reporter.emit('trial', { ...event, isOn: true });
-        await this.record.write({ id, interruptions, isAlone });
+        await this.record.write({ id, interruptions, kind: isAlone ? 'alone' : 'crowded' });
         await work();
         this.count--;
         this.reporter.emit('trial', { ...event, isOn: false });
