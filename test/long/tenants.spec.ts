@@ -6,10 +6,10 @@ import { startWorker } from '../support/app.js';
 import { openProxy } from '../support/broker.js';
 import { range, waitFor } from '../support/wait.js';
 
-const TENANTS = Number(process.env.TENANTS ?? 500);
+const TENANTS = 500;
 const PATIENCE_MS = 300_000;
 
-// A thousand quorum queues are quicker to throw away with their node than to delete.
+// So many quorum queues are quicker to throw away with their node than to delete.
 let node;
 beforeAll(async () => void (node = await startRabbit()), 600_000);
 afterAll(() => node?.stop());
