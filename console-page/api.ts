@@ -6,9 +6,11 @@ export class CallError extends Error {
   }
 }
 
+/** Counts that stand still must not pass for live ones. */
+const COUNTS_TIMEOUT_MS = 15_000;
 const NO_ANSWER: Problem = {
   title: 'The console does not answer',
-  detail: 'Its process may have stopped, or your network is down.',
+  detail: 'Its process may have stopped, or it or the broker may be cut off from the network.',
 };
 
 export function problemOf(error: unknown): Problem {
@@ -22,7 +24,8 @@ export async function read<Name extends keyof Reads>(
 ): Promise<Reads[Name][1]> {
   const url = urlOf(name, target);
   url.searchParams.set('input', JSON.stringify(input));
-  return (await send(url)).json() as Promise<Reads[Name][1]>;
+  const signal = name === 'overview' ? AbortSignal.timeout(COUNTS_TIMEOUT_MS) : undefined;
+  return (await send(url, { signal })).json() as Promise<Reads[Name][1]>;
 }
 
 export async function command<Name extends keyof Commands>(

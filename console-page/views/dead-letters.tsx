@@ -39,13 +39,13 @@ export function DeadLettersView({ session, route, live }: Props): VNode {
   const listing = useRemote(
     opening.isStale ? undefined : JSON.stringify(input),
     () => read('letters', target, input),
-    (data) => data && (isBusy(data) ? BUSY_POLL_MS : POLL_MS),
+    (data) => (data && isBusy(data) ? BUSY_POLL_MS : POLL_MS),
   );
   const task = useTask();
   const [change, setChange] = useState<Change>();
   const { data } = listing;
   const scan = data?.scan;
-  const canAct = !!data && scan?.state === 'done' && !isBusy(data);
+  const canAct = !!data && scan?.state === 'done' && !isBusy(data) && !listing.problem;
 
   const rescan = (): void => task.run(() => command('scan', target, { replaces: scan?.id }).then(listing.reload));
   const searchAll = (): void => task.run(() => command('search', target, { filter }).then(listing.reload));

@@ -1,4 +1,5 @@
 import type { ModulesContainer } from '@nestjs/core';
+import type { AsyncApiOptions } from '../asyncapi/document.js';
 import type { RmqDeadLetters } from '../nest/rmq-dead-letters.js';
 import type { RmqOutbox } from '../nest/rmq-outbox.js';
 import type { RmqServer } from '../nest/rmq-server.js';
@@ -7,7 +8,7 @@ import { deadName } from '../wire/format.js';
 import type { Backend } from './backend.js';
 
 /** One for each `RmqModule` of the app. */
-export function backendsIn(modules: ModulesContainer, info: { title: string; version: string }): Backend[] {
+export function backendsIn(modules: ModulesContainer, info: AsyncApiOptions): Backend[] {
   const providers = new Map([...modules.values()].flatMap((module) => [...module.providers]));
   const prefix = roleToken('server', undefined);
   const tokens = [...providers.keys()].filter((token) => typeof token === 'string' && token.startsWith(prefix));

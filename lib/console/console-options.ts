@@ -1,4 +1,6 @@
-import { flag, func, listOf, problemsIn, problemsWith, rule, shape, required, text } from '../common/schema.js';
+import { asyncApiRules } from '../asyncapi/describe-app.js';
+import type { AsyncApiOptions } from '../asyncapi/document.js';
+import { flag, func, listOf, problemsIn, problemsWith, rule, shape, required } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
 import { SetupError } from '../common/errors.js';
 import type { RmqConsoleAccess } from './console-server.js';
@@ -17,8 +19,8 @@ export interface RmqConsoleOptions {
   hosts?: readonly string[];
   /** A `WWW-Authenticate` header for a refused page, such as `Basic realm="warren"`, so that the browser asks. */
   challenge?: string;
-  /** The `info` of the AsyncAPI document. */
-  asyncApi?: { title: string; version: string };
+  /** Passed to `RmqServer.asyncApi`. */
+  asyncApi?: AsyncApiOptions;
 }
 
 type Permission = string | boolean | null | undefined;
@@ -37,7 +39,7 @@ const schema: Schema<RmqConsoleOptions> = {
     'the value of a WWW-Authenticate header',
     (value) => typeof value === 'string' && /^[ -~]+$/.test(value),
   ),
-  asyncApi: shape({ title: required(text(1, 1_000)), version: required(text(1, 1_000)) }),
+  asyncApi: shape<AsyncApiOptions>(asyncApiRules),
 };
 
 export function checkConsoleOptions(options: RmqConsoleOptions | undefined): RmqConsoleOptions {

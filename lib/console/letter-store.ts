@@ -1,7 +1,7 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import type { DeadLetter } from '../operate/dead-letter.js';
+import { pacer } from './pacer.js';
 
 /** `omittedBytes` is the size of a body for which there was no room. */
 export type StoredLetter = DeadLetter & { readonly omittedBytes?: number };
@@ -50,13 +50,14 @@ export class LetterStore {
     return block.length;
   }
 
-  /** Yields the letters of `rows`, and lets the event loop turn before each block that it unpacks. */
+  /** Yields the letters of `rows`, and lets the event loop turn now and then. */
   async *read(rows: Iterable<number>): AsyncGenerator<[row: number, letter: StoredLetter]> {
     let firstRow = 0;
     let letters: StoredLetter[] = [];
+    const pace = pacer();
     for (const row of rows) {
+      await pace();
       if (!letters[row - firstRow]) {
-        await nextTurn();
         const block = this.blocks.findLast((candidate) => candidate.firstRow <= row)!;
         firstRow = block.firstRow;
         letters = deserialize(inflateRawSync(block.packed)) as StoredLetter[];

@@ -47,8 +47,19 @@ export function payloadView(message: Pick<DeadLetter, 'body' | 'properties'>): P
   const shown =
     text === undefined
       ? { kind: 'binary' as const, text: hexDump(bytes), isCut: bytes.length > MAX_DUMP_BYTES }
-      : { kind, text: text.slice(0, MAX_TEXT_LENGTH), isCut: text.length > MAX_TEXT_LENGTH };
+      : { kind: kindOf(kind, text), text: text.slice(0, MAX_TEXT_LENGTH), isCut: text.length > MAX_TEXT_LENGTH };
   return { ...shown, bytes: message.body.length, problem };
+}
+
+/** What only claims to be JSON is shown as it is, since indenting it would change it. */
+function kindOf(declared: Payload['kind'], text: string): Payload['kind'] {
+  if (declared !== 'json' || text.length > MAX_TEXT_LENGTH) return 'text';
+  try {
+    JSON.parse(text);
+    return 'json';
+  } catch {
+    return 'text';
+  }
 }
 
 function fieldsOf(values: object): Fields {

@@ -9,17 +9,19 @@ import { Scan } from './scan.js';
 import { Search } from './search.js';
 
 const PAGE_SIZE = 50;
+const MAX_SHOWN_ROWS = 1_000;
 const MAX_SEARCHES = 16;
 /** Longer than a count takes to get from the broker to a page. */
 const SETTLES_MS = 5_000;
 
-/** The latest scan of one queue's dead letters, which all viewers share. Only `rescan` and `read` touch the queue. */
+/** The latest scan of one queue's dead letters, which all viewers share. Listing it never touches the queue. */
 export class QueueView {
   /** When it was last looked at. */
   usedAt = Date.now();
 
   private scan: Scan | undefined;
   private searches = new Map<string, Search>();
+  private shown: { scan?: Scan; rows: Map<number, LetterRow> } = { rows: new Map() };
   private holders = 0;
   private releasedAt = 0;
   private turn: Promise<unknown> = Promise.resolve();
@@ -48,9 +50,10 @@ export class QueueView {
     return this.scan?.describe().expected ?? 0;
   }
 
-  /** Whether a viewer that wants a newer scan than `replaces`, or any at all, needs one started. */
+  /** Whether a viewer that wants any scan, or a newer one than `replaces`, needs one started. */
   needsScan(replaces: string | undefined): boolean {
-    return !this.isHolding && (!this.scan || this.scan.state === 'failed' || this.scan.id === replaces);
+    const { id, state, listed } = this.scan?.describe() ?? {};
+    return !this.isHolding && (!listed || state === 'failed' || id === replaces);
   }
 
   rescan(): void {
@@ -77,13 +80,11 @@ export class QueueView {
     const search = await this.search(filter);
     const causes = causesOf(scan, rowsMatching(scan, { age: filter.age }, search), filter.cause);
     const matching = rowsMatching(scan, filter, search);
+    matching.sort((a, b) => (scan.entries[a]!.deadAt ?? 0) - (scan.entries[b]!.deadAt ?? 0));
     if (newestFirst) matching.reverse();
 
     const shown = Math.max(1, Math.min(page, Math.ceil(matching.length / PAGE_SIZE)));
-    const rows: LetterRow[] = [];
-    for await (const [row, letter] of scan.store.read(matching.slice((shown - 1) * PAGE_SIZE, shown * PAGE_SIZE))) {
-      rows.push(rowView(row, letter));
-    }
+    const rows = await this.rowsOf(scan, matching.slice((shown - 1) * PAGE_SIZE, shown * PAGE_SIZE));
     const unsearched = search?.unsearched ?? 0;
     return { scan: state, ...causes, matched: matching.length, unsearched, page: shown, pageSize: PAGE_SIZE, rows };
   }
@@ -129,10 +130,23 @@ export class QueueView {
     return this.scan;
   }
 
+  /** Remembered, since a page asks for the same rows at every poll, and a preview may mean inflating a body. */
+  private async rowsOf(scan: Scan, wanted: readonly number[]): Promise<LetterRow[]> {
+    if (this.shown.scan !== scan || this.shown.rows.size > MAX_SHOWN_ROWS) this.shown = { scan, rows: new Map() };
+    const { rows } = this.shown;
+    for await (const [row, letter] of scan.store.read(wanted.filter((row) => !rows.has(row)))) {
+      rows.set(row, rowView(row, letter));
+    }
+    return wanted.map((row) => rows.get(row)!);
+  }
+
   private read(
     onLetters: (letters: DeadLetter[]) => unknown,
     options: Parameters<Backend['deadLetters']['scan']>[2],
   ): Promise<unknown> {
+    if (this.isHolding) {
+      throw new Refusal(409, 'The queue is busy', 'This needs the queue itself, which the console is working on.');
+    }
     const { name, from } = this.queue;
     return this.hold(() => this.backend.deadLetters.scan(name, onLetters, { ...options, from, signal: this.closing }));
   }

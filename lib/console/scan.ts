@@ -1,8 +1,8 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { DeadLetter } from '../operate/dead-letter.js';
 import { ReasonGroups } from '../operate/reason-groups.js';
 import { LetterStore } from './letter-store.js';
+import { pacer } from './pacer.js';
 import type { Problem, ScanState } from './protocol.js';
 import { refusalFor } from './refusal.js';
 
@@ -94,6 +94,7 @@ export class Scan {
   }
 
   private async add(letters: readonly DeadLetter[]): Promise<void> {
+    const pace = pacer();
     let at = 0;
     while (at < letters.length && this.bytes < this.maxBytes) {
       for (const end = at + this.store.addBlock(letters, at); at < end; at++) {
@@ -101,7 +102,7 @@ export class Scan {
         const { fingerprint, deadAt } = letter;
         this.entries.push({ fingerprint, cause: this.causeOf(letter), deadAt: deadAt?.getTime(), isGone: false });
       }
-      await nextTurn();
+      await pace();
     }
     this.unlisted += letters.length - at;
   }

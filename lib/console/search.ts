@@ -1,6 +1,7 @@
 import type { DeadLetter } from '../operate/dead-letter.js';
 import { payloadOf } from '../operate/payload.js';
 import { matchesTopic } from '../topology/matching.js';
+import { pacer } from './pacer.js';
 import type { Filter } from './protocol.js';
 import type { Scan } from './scan.js';
 
@@ -40,11 +41,15 @@ export class Search {
   }
 
   /** Completes the search of a finished scan with whole letters from the queue. */
-  async complete(read: (onLetters: (letters: DeadLetter[]) => void) => Promise<unknown>): Promise<void> {
+  async complete(read: (onLetters: (letters: DeadLetter[]) => Promise<void>) => Promise<unknown>): Promise<void> {
     await this.catchUp();
     const found = new Set<string>();
-    await read((letters) => {
-      for (const letter of letters) if (this.accepts(letter)) found.add(letter.fingerprint);
+    const pace = pacer();
+    await read(async (letters) => {
+      for (const letter of letters) {
+        await pace();
+        if (this.accepts(letter)) found.add(letter.fingerprint);
+      }
     });
     for (const [row, { fingerprint }] of this.scan.entries.entries()) if (found.has(fingerprint)) this.matches[row] = 1;
     this.hasSeenQueue = true;
