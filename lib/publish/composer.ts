@@ -47,7 +47,8 @@ export class Composer {
   composeFor(contract: MessageContract, payload: unknown, options: PublishOptions): Publication | Promise<Publication> {
     const exchange = exchangeOf(contract);
     const target = { exchange: exchange.name, routingKey: contract.routingKey };
-    const publication = { ...this.compose(target, payload, options), exchange };
+    const { message, dueAt } = this.compose(target, payload, options);
+    const publication = { message, dueAt, exchange };
     const refuse = (error: unknown): never => {
       const reason = reasonOf((error as Partial<Error> | undefined)?.message ?? error);
       throw unsent(target, 'invalid', `does not fit its contract: ${reason}`, error);

@@ -222,7 +222,7 @@ export class Producer {
   private dispatch(publication: Publication, given: SendOptions, onSent: (() => void) | undefined): Promise<void> {
     const { message, dueAt } = publication;
     const prerequisite = this.prerequisiteOf(publication);
-    const options = prerequisite || onSent ? { ...given, prerequisite, onSent } : given;
+    const options = prerequisite?.isMet === false || onSent ? { prerequisite, onSent, ...given } : given;
     if (dueAt !== undefined) {
       const problem = "has a delay, and no queue to wait in; name one in the module's delayQueue option";
       if (!this.delays) return Promise.reject(unsent(message, 'invalid', problem));

@@ -3,6 +3,7 @@ import type { Link } from '../broker/link.js';
 import { Condition } from '../common/condition.js';
 import type { PublishError } from '../common/errors.js';
 import type { ModuleSettings } from '../options/module-options.js';
+import { DIRECT_REPLY_TO } from '../wire/message.js';
 import type { Outgoing } from '../wire/message.js';
 import { assertSendable } from '../wire/sendable.js';
 import { ChannelPool } from './channel-pool.js';
@@ -23,12 +24,14 @@ export type SenderSettings = Pick<
 const SWEEP_MS = 50;
 /** Idle lanes are kept for their precedents, until there are this many. */
 const MAX_IDLE_LANES = 1_024;
+/** A lane of their own, so that a caller never waits behind a backlog for the default exchange. */
+const DIRECT_REPLIES = Symbol('direct replies');
 const NO_OPTIONS: SendOptions = {};
 
 /** Confirmed sends, for users' publishes, calls, replies and copies alike. */
 export class Sender {
   private readonly pool: ChannelPool;
-  private readonly lanes = new Map<string, Lane>();
+  private readonly lanes = new Map<string | typeof DIRECT_REPLIES, Lane>();
   private pruneAt = MAX_IDLE_LANES;
   private pendingCount = 0;
   /** What counts towards the buffer's limits. */
@@ -76,7 +79,7 @@ export class Sender {
       if (--this.pendingCount === 0) this.progress.notify();
       onDone(error);
     });
-    this.laneFor(message.exchange).add(publish);
+    this.laneFor(isDirectReply(message) ? DIRECT_REPLIES : message.exchange).add(publish);
   }
 
   /** Lets pending publishes finish while the broker is taking them, then fails the rest. */
@@ -102,7 +105,7 @@ export class Sender {
     this.bufferedBytes += bytes;
   }
 
-  private laneFor(exchange: string): Lane {
+  private laneFor(exchange: string | typeof DIRECT_REPLIES): Lane {
     let lane = this.lanes.get(exchange);
     if (lane) return lane;
     if (this.lanes.size >= this.pruneAt) {
@@ -132,6 +135,10 @@ export class Sender {
     const problem = `was not confirmed in time, as the broker ${cause}`;
     for (const lane of this.lanes.values()) if (!lane.isIdle) lane.expire(isLate, problem);
   }
+}
+
+export function isDirectReply({ exchange, routingKey }: Outgoing): boolean {
+  return exchange === '' && routingKey.startsWith(DIRECT_REPLY_TO);
 }
 
 /** The bytes of its body and headers. Throws a `PublishError` for a message that is too large or cannot be carried. */

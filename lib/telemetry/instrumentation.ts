@@ -14,10 +14,13 @@ export interface Gauge {
   readonly unit: string;
 }
 
-/** Spans and metrics. `process` and `send` call `work` at once, and settle as it does. */
+/** Ends a span, with the error in a box if there was one. Only the first call counts. */
+export type EndSpan = (failure?: { readonly error: unknown }) => void;
+
+/** Spans and metrics. `process` and `send` call `work` at once, in the context of a new span. */
 export interface Instrumentation {
-  /** `messages` has several members for a batch. */
-  process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T>;
+  /** `messages` has several members for a batch. It makes no promise, since under an SDK each one costs a hook. */
+  process<T>(messages: readonly Processed[], work: (end: EndSpan) => T): T;
   /** May replace `message.headers` first. `work` calls `onSent` if the message leaves the process. */
   send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T>;
   /** Puts the active trace context in the headers of a message that is sent later, unless they have one. */

@@ -36,27 +36,47 @@ export function outcomeLabels({ queue, handler }: Pick<MessageEvent, 'queue' | '
   return handler === undefined ? labels : { ...labels, 'warren.handler': handler };
 }
 
-/** Adds what only spans and links may have to `attributes`, and returns them. */
-export function withMessage(
-  attributes: Attributes,
-  { exchange, routingKey }: Origin,
-  properties: Properties,
-  queue = routingKey,
-): Attributes {
-  const route = exchange && routingKey ? `${exchange}:${routingKey}` : exchange || routingKey;
-  const destination = queue === routingKey ? route : route ? `${route}:${queue}` : queue;
-  attributes['messaging.destination.name'] = destination || DEFAULT_EXCHANGE;
-  if (routingKey) attributes['messaging.rabbitmq.destination.routing_key'] = routingKey;
-  if (properties.messageId) attributes['messaging.message.id'] = properties.messageId;
-  if (properties.correlationId) attributes['messaging.message.conversation_id'] = properties.correlationId;
-  return attributes;
+/** What a sampler may decide by. Written out, as adding to a spread object is several times slower. */
+export function startAttributes(labels: Attributes, destination: string): Attributes {
+  return {
+    'messaging.system': labels['messaging.system'],
+    'messaging.operation.name': labels['messaging.operation.name'],
+    'messaging.operation.type': labels['messaging.operation.type'],
+    'messaging.destination.template': labels['messaging.destination.template'],
+    'messaging.destination.name': destination,
+    'server.address': labels['server.address'],
+    'server.port': labels['server.port'],
+  };
 }
 
-export function withDelivery(attributes: Attributes, processed: Processed): Attributes {
-  const { message, queue, attempt } = processed;
-  withMessage(attributes, processed, message.properties, queue);
-  attributes['messaging.rabbitmq.message.delivery_tag'] = message.fields.deliveryTag;
-  attributes['warren.attempt'] = attempt;
+/** Such as `orders:order.created:billing`. */
+export function destinationOf({ exchange, routingKey }: Origin, queue = routingKey): string {
+  const route = exchange && routingKey ? `${exchange}:${routingKey}` : exchange || routingKey;
+  if (queue === routingKey) return route || DEFAULT_EXCHANGE;
+  return route ? `${route}:${queue}` : queue;
+}
+
+/** A span, or what gathers the attributes of a link. */
+interface Described {
+  setAttribute(name: string, value: string | number): unknown;
+}
+
+export function describeMessage(span: Described, routingKey: string, { messageId, correlationId }: Properties): void {
+  if (routingKey) span.setAttribute('messaging.rabbitmq.destination.routing_key', routingKey);
+  if (messageId) span.setAttribute('messaging.message.id', messageId);
+  if (correlationId) span.setAttribute('messaging.message.conversation_id', correlationId);
+}
+
+export function describeDelivery(span: Described, { routingKey, message, attempt }: Processed): void {
+  describeMessage(span, routingKey, message.properties);
+  span.setAttribute('messaging.rabbitmq.message.delivery_tag', message.fields.deliveryTag);
+  span.setAttribute('warren.attempt', attempt);
+}
+
+/** For one member of a batch. */
+export function linkAttributes(member: Processed): Attributes {
+  const attributes: Attributes = { 'messaging.destination.name': destinationOf(member, member.queue) };
+  describeDelivery({ setAttribute: (name, value) => (attributes[name] = value) }, member);
   return attributes;
 }
 

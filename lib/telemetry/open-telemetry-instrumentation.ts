@@ -1,21 +1,14 @@
-import type * as OpenTelemetry from '@opentelemetry/api';
 import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter, Tracer } from '@opentelemetry/api';
 import type { ObservableCallback } from '@opentelemetry/api';
 import { printable, reasonOf } from '../common/reason.js';
 import type { Headers, Outgoing } from '../wire/message.js';
-import type { FailureEvent } from './events.js';
-import type { Gauge, Instrumentation, Processed } from './instrumentation.js';
-import { boundedLabel, DEFAULT_EXCHANGE, errorTypeOf } from './open-telemetry-attributes.js';
-import { operationLabels, outcomeLabels, withDelivery, withMessage } from './open-telemetry-attributes.js';
-import type { Reporter } from './reporter.js';
+import type { EndSpan, Gauge, Instrumentation, Processed } from './instrumentation.js';
+import { boundedLabel, DEFAULT_EXCHANGE, describeDelivery, describeMessage } from './open-telemetry-attributes.js';
+import { destinationOf, errorTypeOf, linkAttributes, operationLabels } from './open-telemetry-attributes.js';
+import { outcomeLabels, startAttributes } from './open-telemetry-attributes.js';
+import { counter, SCOPE } from './open-telemetry-counters.js';
+import type { Api } from './open-telemetry-counters.js';
 
-/** Passed in, since the package is optional. */
-type Api = Pick<
-  typeof OpenTelemetry,
-  'context' | 'metrics' | 'propagation' | 'trace' | 'ROOT_CONTEXT' | 'SpanKind' | 'SpanStatusCode'
->;
-
-const SCOPE = 'nestjs-warren';
 /** Handlers can come and go without end. */
 const MAX_SERIES = 10_000;
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
@@ -66,28 +59,35 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     this.processDuration = histogram('messaging.process.duration', 'Time that a handler ran');
   }
 
-  send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T> {
-    const { context, propagation, trace, SpanKind } = this.api;
+  async send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T> {
+    const { context, trace, SpanKind } = this.api;
     const { spanName, labels } = this.sendSeries(message.exchange);
-    const attributes = withMessage({ ...labels }, message, message);
-    // A context that the caller has put in the headers, as an outbox does, is left as it is.
-    const links = message.headers ? this.linksTo(this.contextIn(message.headers)) : [];
+    const attributes = startAttributes(labels, destinationOf(message));
+    // A context that is in the headers already, as from the outbox, is left as it is.
+    const links = this.linksTo(this.contextIn(message.headers));
     const kind = links.length ? SpanKind.CLIENT : SpanKind.PRODUCER;
     const span = this.tracer.startSpan(spanName, { kind, attributes, links });
+    describeMessage(span, message.routingKey, message);
     const active = trace.setSpan(context.active(), span);
-    if (!links.length) propagation.inject(active, (message.headers = { ...message.headers }));
+    if (!links.length) this.propagate(active, message);
+
     let wasSent = false;
-    const run = (): Promise<T> => work(() => (wasSent = true));
-    return this.observe(span, active, labels, run, (seconds, outcome) => {
+    const end = this.endingOf(span, labels, (seconds, outcome) => {
       if (wasSent) this.sent.add(1, outcome);
       this.sendDuration.record(seconds, outcome);
     });
+    try {
+      const result = await context.with(active, work, undefined, () => (wasSent = true));
+      end();
+      return result;
+    } catch (error) {
+      end({ error });
+      throw error;
+    }
   }
 
   inject(message: Outgoing): void {
-    const { context, propagation } = this.api;
-    if (message.headers && this.linksTo(this.contextIn(message.headers)).length) return;
-    propagation.inject(context.active(), (message.headers = { ...message.headers }));
+    if (!this.linksTo(this.contextIn(message.headers)).length) this.propagate(this.api.context.active(), message);
   }
 
   gauge({ name, description, unit }: Gauge, read: Parameters<Instrumentation['gauge']>[1]): () => void {
@@ -100,29 +100,25 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     return () => gauge.removeCallback(observe);
   }
 
-  process<T>(messages: readonly Processed[], work: () => Promise<T>): Promise<T> {
-    const { trace, ROOT_CONTEXT, SpanKind } = this.api;
+  process<T>(messages: readonly Processed[], work: (end: EndSpan) => T): T {
+    const { context, trace, ROOT_CONTEXT, SpanKind } = this.api;
     const first = messages[0];
-    if (!first) return work();
+    if (!first) return work(() => undefined);
     const series = this.processSeries(first);
-    const attributes = { ...series.labels };
+    const isBatch = messages.length > 1;
     // Never the active context, which is that of whatever opened the connection or ran before.
-    let parent = ROOT_CONTEXT;
-    let links: Link[];
-    if (messages.length === 1) {
-      withDelivery(attributes, first);
-      parent = this.contextIn(first.message.properties.headers);
-      links = this.linksTo(parent);
-    } else {
-      attributes['messaging.destination.name'] = first.queue;
-      attributes['messaging.batch.message_count'] = messages.length;
-      links = messages.flatMap((one) =>
-        this.linksTo(this.contextIn(one.message.properties.headers), withDelivery({}, one)),
-      );
-    }
+    const parent = isBatch ? ROOT_CONTEXT : this.contextIn(first.message.properties.headers);
+    const links = isBatch
+      ? messages.flatMap((one) => this.linksTo(this.contextIn(one.message.properties.headers), linkAttributes(one)))
+      : this.linksTo(parent);
+    const attributes = startAttributes(series.labels, isBatch ? first.queue : destinationOf(first, first.queue));
     const span = this.tracer.startSpan(series.spanName, { kind: SpanKind.CONSUMER, attributes, links }, parent);
+    if (first.handler !== undefined) span.setAttribute('warren.handler', first.handler);
+    if (isBatch) span.setAttribute('messaging.batch.message_count', messages.length);
+    else describeDelivery(span, first);
     this.countConsumed(series, messages.length);
-    return this.observe(span, trace.setSpan(parent, span), series.labels, work, this.recordProcessing);
+    const end = this.endingOf(span, series.labels, this.recordProcessing);
+    return context.with(trace.setSpan(parent, span), work, undefined, end);
   }
 
   private readonly recordProcessing = (seconds: number, labels: Attributes): void =>
@@ -161,35 +157,22 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     series.uncounted += count;
   }
 
-  /** Not `async`, since under an SDK's context manager each promise costs a hook. */
-  private observe<T>(
-    span: Span,
-    active: Context,
-    labels: Attributes,
-    work: () => Promise<T>,
-    record: (seconds: number, labels: Attributes) => void,
-  ): Promise<T> {
+  private endingOf(span: Span, labels: Attributes, record: (seconds: number, labels: Attributes) => void): EndSpan {
     const start = performance.now();
-    const end = (outcome: Attributes): void => {
-      record((performance.now() - start) / 1_000, outcome);
+    let isEnded = false;
+    return (failure) => {
+      if (isEnded) return;
+      isEnded = true;
+      const seconds = (performance.now() - start) / 1_000;
+      record(seconds, failure ? { ...labels, 'error.type': this.fail(span, failure.error) } : labels);
       span.end();
     };
-    let working: Promise<T>;
-    try {
-      working = this.api.context.with(active, work);
-    } catch (error) {
-      working = Promise.reject(error);
-    }
-    return working.then(
-      (value) => {
-        end(labels);
-        return value;
-      },
-      (error: unknown) => {
-        end({ ...labels, 'error.type': this.fail(span, error) });
-        throw error;
-      },
-    );
+  }
+
+  private propagate(active: Context, message: Outgoing): void {
+    const carrier: Headers = {};
+    this.api.propagation.inject(active, carrier);
+    message.headers = message.headers ? { ...message.headers, ...carrier } : carrier;
   }
 
   /** Returns the error's type. Its text is recorded with passwords masked. */
@@ -213,25 +196,4 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
     const context = this.api.trace.getSpanContext(origin);
     return context ? [{ context, attributes }] : [];
   }
-}
-
-/** The library's own counters. */
-export function countOutcomes(api: Api, reporter: Reporter): void {
-  const errorLabel = boundedLabel();
-  const failures = (name: string, description: string): ((event: FailureEvent) => void) => {
-    const count = counter(api, name, description);
-    return (event) => count.add(1, { ...outcomeLabels(event), 'error.type': errorLabel(errorTypeOf(event.error)) });
-  };
-  const duplicates = counter(api, 'warren.duplicates', 'Messages that dedupe kept from running again');
-  const deferred = counter(api, 'warren.deferred', 'Times that a handler put a message off with a DeferError');
-  reporter.on('retry', failures('warren.retries', 'Failed attempts that will be followed by another'));
-  reporter.on('deadLetter', failures('warren.dead_letters', 'Messages that were dead-lettered'));
-  reporter.on('requestFailed', failures('warren.failed_requests', 'Requests that were answered with an error'));
-  reporter.on('dropped', failures('warren.dropped', 'Broadcast messages that failed for good'));
-  reporter.on('deferred', (event) => deferred.add(1, outcomeLabels(event)));
-  reporter.on('duplicate', (event) => duplicates.add(1, outcomeLabels(event)));
-}
-
-function counter(api: Api, name: string, description: string): Counter {
-  return api.metrics.getMeter(SCOPE).createCounter(name, { description, unit: '{message}' });
 }

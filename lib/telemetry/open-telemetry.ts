@@ -1,5 +1,6 @@
 import { reasonOf } from '../common/reason.js';
-import { countOutcomes, OpenTelemetryInstrumentation } from './open-telemetry-instrumentation.js';
+import { countOutcomes } from './open-telemetry-counters.js';
+import { OpenTelemetryInstrumentation } from './open-telemetry-instrumentation.js';
 import type { Reporter } from './reporter.js';
 
 /** Where every 1.x copy of @opentelemetry/api keeps the providers that an SDK has registered. */

@@ -139,6 +139,14 @@ describe('a lane', () => {
     expect(bodies()).toEqual(['1', '3']);
   });
 
+  it('sends a direct reply past whatever waits for the default exchange', async () => {
+    const { send, bodies } = sending();
+    ['stuck', 'behind'].forEach((body) => send('', body));
+    send('', 'reply', { key: 'amq.rabbitmq.reply-to.caller' });
+    await settle();
+    expect(bodies()).toEqual(['stuck', 'reply']);
+  });
+
   it('leaves the whole buffer to users, however many exempt messages are pending', async () => {
     const { send, confirmAll } = sending(undefined, { maxPendingPublishes: 1 });
     const outcomes = Promise.all([send('x', 1, { exempt: true }), send('x', 2), send('x', 3)]);

@@ -1,8 +1,8 @@
-import { setImmediate } from 'node:timers';
+import { clearImmediate, setImmediate } from 'node:timers';
 import { PublishError } from '../../common/errors.js';
 import { compose } from '../../publish/compose.js';
 import type { PublishOptions } from '../../publish/compose.js';
-import { sizeOf } from '../../publish/sender.js';
+import { isDirectReply } from '../../publish/sender.js';
 import type { Sender } from '../../publish/sender.js';
 import type { Codec } from '../../wire/body.js';
 import { errorReplyFor, INTERNAL_ERROR_REPLY } from '../../wire/envelope.js';
@@ -23,9 +23,10 @@ export class Reply {
   /** Not sent yet. */
   answers: Answer[] = [];
 
-  /** Settles, and never rejects, once every send so far has. */
-  private sending: Promise<unknown> | undefined;
   private sendCount = 0;
+  private unconfirmed = 0;
+  private onConfirmed: (() => void) | undefined;
+  private flush: NodeJS.Immediate | undefined;
   /** The first send that failed, and its place among them. */
   private problem: { readonly error: unknown; readonly at: number } | undefined;
   private isEnded = false;
@@ -42,7 +43,7 @@ export class Reply {
   /** Waits a turn, so that a last value can travel with the word that it is the last. */
   add(answer: Answer): void {
     if (this.isEnded || this.answers.push(answer) > 1 || !this.streams) return;
-    setImmediate(() => this.sendAnswers(false));
+    this.flush = setImmediate(() => this.sendAnswers(false));
   }
 
   /** Drops what is unsent. */
@@ -52,19 +53,20 @@ export class Reply {
   }
 
   /** Sends the rest. Rejects where the caller has not been told. */
-  async end(): Promise<void> {
+  end(): Promise<void> {
     this.isEnded = true;
+    clearImmediate(this.flush);
     const isPlain = this.format === 'plain';
-    if (!this.answers.length && !(isPlain && this.sending)) this.answers.push({ value: undefined });
+    if (!this.answers.length && !(isPlain && this.sendCount > 0)) this.answers.push({ value: undefined });
     this.sendAnswers(true);
-    await this.sent();
+    return this.sent();
   }
 
   /** Sends the error, after the values that a stream gave before it. */
   async fail(error: unknown, err = errorReplyFor(error)): Promise<void> {
     if (this.streams) this.sendAnswers(false);
     this.discard();
-    await this.sending;
+    await this.sent().catch(() => undefined);
     this.problem = undefined;
     if (this.filtered && 'answers' in this.filtered) {
       this.answers = this.filtered.answers;
@@ -110,26 +112,38 @@ export class Reply {
     const { request } = this;
     const { replyTo = '', correlationId, deliveryMode } = request.message.properties;
     const at = this.sendCount++;
-    const record = (error: unknown): void => void (this.problem ??= { error, at });
     // After a gap, the rest of a stream would mislead.
     if (this.problem) return;
+    const onDone = (error?: unknown): void => {
+      if (error) this.problem ??= { error, at };
+      if (--this.unconfirmed === 0) this.onConfirmed?.();
+    };
+    this.unconfirmed++;
     try {
       // The broker returns every mandatory message to a direct reply-to address.
       const all = { persistent: deliveryMode === PERSISTENT, ...options, correlationId, mandatory: false };
       const message = compose('', replyTo, payload, all, this.format === 'plain' ? this.codec : undefined);
-      // The sender would say so only after the next value had left.
-      if (options) sizeOf(message);
+      // No queue keeps a direct reply, so nothing would use these.
+      if (!options && isDirectReply(message)) message.messageId = message.timestamp = undefined;
       const isWithdrawn = (): boolean => request.channel.signal.aborted || (this.problem?.at ?? at) < at;
-      const sent = this.sender.send(message, { exempt: true, isWithdrawn }).catch(record);
-      this.sending = this.sending?.then(() => sent) ?? sent;
+      this.sender.enqueue(message, { exempt: true, isWithdrawn }, onDone);
     } catch (error) {
-      record(error);
+      onDone(error);
     }
   }
 
-  private async sent(): Promise<void> {
-    await this.sending;
-    if (this.problem) throw this.problem.error;
+  /** Settles once every send so far has, and rejects with the first that failed. */
+  private sent(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const earlier = this.onConfirmed;
+      this.onConfirmed = (): void => {
+        this.onConfirmed = undefined;
+        earlier?.();
+        if (this.problem) reject(this.problem.error);
+        else resolve();
+      };
+      if (this.unconfirmed === 0) this.onConfirmed();
+    });
   }
 }
 

@@ -1,8 +1,8 @@
 import type { Processed } from '../../telemetry/instrumentation.js';
-import type { Attempt, Result } from '../attempt/attempt.js';
+import type { Attempt } from '../attempt/attempt.js';
 import type { Behaviour } from './behaviour.js';
 
-/** A span and a duration for each attempt. */
+/** A span and a duration for each attempt. A deferral is no failure. */
 export const trace: Behaviour = (next, { name: handler }, { queue, reporter: { instrumentation } }) => {
   if (!instrumentation) return next;
   const describe = (attempt: Attempt): Processed[] =>
@@ -16,18 +16,12 @@ export const trace: Behaviour = (next, { name: handler }, { queue, reporter: { i
       exchange,
     }));
 
-  return (attempt) => {
-    let handling!: Promise<Result>;
-    // The span ends when the attempt is given up, though the handler may go on.
-    const observed = (): Promise<void> =>
-      new Promise((resolve, reject) => {
-        attempt.onGiveUp(reject);
-        handling = next(attempt);
-        void handling.then((result) => (result.kind === 'failed' ? reject(result.error) : resolve()));
-      });
-    instrumentation.process(describe(attempt), observed).catch(ignore);
-    return handling;
-  };
+  return (attempt) =>
+    instrumentation.process(describe(attempt), (end) => {
+      // The span ends when the attempt is given up, though the handler may go on.
+      attempt.onGiveUp((error) => end({ error }));
+      const handling = next(attempt);
+      void handling.then((result) => end(result.kind === 'failed' ? result : undefined));
+      return handling;
+    });
 };
-
-function ignore(): void {}
