@@ -1,4 +1,5 @@
 import { clearTimeout, setTimeout } from 'node:timers';
+import { Semaphore } from '../collections/semaphore.js';
 import { SetupError } from '../common/errors.js';
 import type { ExchangeOptions } from '../options/handler-options.js';
 import { reasonOf } from '../common/reason.js';
@@ -13,6 +14,9 @@ const INEQUIVALENT = /inequivalent arg '([^']+)'/;
 const CURRENT_TYPE = /inequivalent arg 'type'.* current is '?([\w-]+)/;
 /** Steps come in runs, which one channel serves. */
 const IDLE_MS = 100;
+/** A broker that is asked for hundreds of new quorum queues at once times out on them, and closes the connection. */
+const QUEUES_AT_ONCE = 8;
+const queueSlots = new WeakMap<Link, Semaphore>();
 
 export interface QueueLookup extends QueueCounts {
   /** The account may not ask, as on RabbitMQ 4.3 without a permission on the queue. The counts are then 0. */
@@ -54,8 +58,10 @@ export class Declarer {
 
   /** Where the queue exists with other arguments, leaves it alone and resolves to the first that differs. */
   async queue(queue: QueueDeclaration): Promise<string | undefined> {
+    const slots = queueSlots.get(this.link) ?? new Semaphore(QUEUES_AT_ONCE);
+    queueSlots.set(this.link, slots);
     try {
-      await this.step((channel) => channel.declareQueue(queue));
+      await slots.run(() => this.step((channel) => channel.declareQueue(queue)));
       return undefined;
     } catch (error) {
       const argument = INEQUIVALENT.exec((error as Error).message)?.[1];
