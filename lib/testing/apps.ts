@@ -2,8 +2,9 @@ import type { INestApplication, INestApplicationContext, INestMicroservice } fro
 import { ModulesContainer } from '@nestjs/core';
 import type { QueueHealth } from '../consume/registry.js';
 import { serversIn } from '../nest/lifecycle.module.js';
+import type { RmqOutbox } from '../nest/rmq-outbox.js';
 import type { RmqServer } from '../nest/rmq-server.js';
-import { RMQ_DRIVER } from '../nest/tokens.js';
+import { RMQ_DRIVER, roleToken } from '../nest/tokens.js';
 import type { MessageEvent } from '../telemetry/events.js';
 import type { MessageTracker } from './message-tracker.js';
 import { RESULTS } from './tracked-message.js';
@@ -46,6 +47,15 @@ export class Apps {
   /** Those that have not begun to shut down. */
   get runningServers(): RmqServer[] {
     return this.servers.filter(({ lifecycle }) => !lifecycle.isClosing);
+  }
+
+  /** Those of the running apps. */
+  get outboxes(): RmqOutbox[] {
+    return this.running
+      .flatMap((app) => [...app.get(ModulesContainer).values()])
+      .flatMap(({ providers }) => [...providers])
+      .filter(([token]) => typeof token === 'string' && token.startsWith(roleToken('outbox', undefined)))
+      .map(([, { instance }]) => instance as RmqOutbox);
   }
 
   get queues(): [name: string, health: QueueHealth][] {
@@ -91,11 +101,14 @@ export class Apps {
 
   /** One that the test has closed is left alone, as Nest would run its shutdown hooks again. */
   async close(): Promise<void> {
-    const running = [...this.serversByApp].filter(([, servers]) =>
-      servers.every(({ lifecycle }) => !lifecycle.isClosing),
-    );
+    const { running } = this;
     this.serversByApp.clear();
-    await Promise.all(running.map(([app]) => app.close()));
+    await Promise.all(running.map((app) => app.close()));
+  }
+
+  private get running(): App[] {
+    const isRunning = (servers: RmqServer[]): boolean => servers.every(({ lifecycle }) => !lifecycle.isClosing);
+    return [...this.serversByApp].flatMap(([app, servers]) => (isRunning(servers) ? [app] : []));
   }
 
   private compile(builder: ModuleBuilder): Promise<CompiledModule> {

@@ -1,6 +1,6 @@
 import { unwrap } from '../delay/delayed-message.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
-import { deadName, HEADER, SINGLE_ACTIVE_CONSUMER, suspectName, waitName } from '../wire/format.js';
+import { deadName, dueName, HEADER, SINGLE_ACTIVE_CONSUMER, suspectName, waitName } from '../wire/format.js';
 import type { Message, Outgoing, Properties } from '../wire/message.js';
 import { DIRECT_REPLY_TO } from '../wire/message.js';
 import { TrackedMessage } from './tracked-message.js';
@@ -32,7 +32,7 @@ export class MessageTracker {
   /** The least that each dead-letter queue has ready, once all that is on its way has arrived. */
   readonly deadCounts = new Map<string, number>();
 
-  /** Handlers' queues, by their own names and by those of their suspect queues. */
+  /** Handlers' queues, by their own names and by those of their suspect and due queues. */
   private readonly workQueues = new Map<string, string>();
   private readonly declaredQueues = new Set<string>();
   private readonly deadQueues = new Map<string, string>();
@@ -55,7 +55,7 @@ export class MessageTracker {
     this.declaredQueues.add(queue.name);
     if (queue.arguments[SINGLE_ACTIVE_CONSUMER]) this.orderedQueues.add(queue.name);
     const { 'x-message-ttl': ms, ...untimed } = queue.arguments;
-    const isWait = queue.name === waitName(String(untimed['x-dead-letter-routing-key']), Number(ms));
+    const isWait = queue.name.endsWith(waitName('', Number(ms))) && untimed['x-dead-letter-exchange'] === '';
     return isWait && this.host.startWait ? { ...queue, arguments: untimed } : queue;
   }
 
@@ -166,7 +166,7 @@ export class MessageTracker {
   private workQueueOf(name: string): string | undefined {
     if (this.delayQueues.has(name)) return name;
     for (const queue of this.workQueues.has(name) ? [] : this.host.handlerQueues()) {
-      this.workQueues.set(queue, queue).set(suspectName(queue), queue);
+      this.workQueues.set(queue, queue).set(suspectName(queue), queue).set(dueName(queue), queue);
     }
     return this.workQueues.get(name);
   }
@@ -194,7 +194,7 @@ function isRecord({ type }: Properties): boolean {
 function isCopyFor(queue: string, message: Outgoing): boolean {
   const { exchange, routingKey } = message;
   if (exchange !== '') return exchange === deadName(queue);
-  return routingKey === queue || routingKey === suspectName(queue) || waitMsOf(queue, message) !== undefined;
+  return [queue, suspectName(queue), dueName(queue)].includes(routingKey) || waitMsOf(queue, message) !== undefined;
 }
 
 function waitMsOf(queue: string, { exchange, routingKey }: Outgoing): number | undefined {

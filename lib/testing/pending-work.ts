@@ -1,3 +1,4 @@
+import type { Outboxes } from './outboxes.js';
 import { suspectName } from '../wire/format.js';
 import type { Apps } from './apps.js';
 import type { MessageTracker } from './message-tracker.js';
@@ -15,6 +16,7 @@ export class PendingWork {
     private readonly apps: Apps,
     private readonly connections: AppConnections,
     private readonly client: KitConnection,
+    private readonly outboxes: Outboxes,
     private readonly hasManualClock: boolean,
   ) {}
 
@@ -33,7 +35,7 @@ export class PendingWork {
         if (count) lines.push(`${name} has ${count} ready for delivery`);
       }
     }
-    lines.push(...(await this.inTransit()), ...this.inApps());
+    lines.push(...(await this.outboxes.flush()), ...(await this.inTransit()), ...this.inApps());
     return lines.length || this.tracker.activity === activity ? lines : ['messages keep coming and going'];
   }
 
@@ -47,6 +49,8 @@ export class PendingWork {
       return [`no handler${queue === undefined ? '' : ` of ${queue}`} has received message ${messageId}`];
     };
     const lines = unended();
+    // The message may still be in an outbox, and so may what its handler has published.
+    if (!lines.length || !this.tracker.withId(messageId).length) await this.outboxes.flush();
     if (lines.length) return lines;
     // The note with the reason follows the dead letter.
     const isDead = this.tracker.withId(messageId).some(({ outcome }) => outcome === 'dead-lettered');

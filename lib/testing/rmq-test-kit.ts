@@ -22,6 +22,7 @@ import type { RmqTestKitOptions } from './kit-options.js';
 import { composeForKit } from './kit-publish.js';
 import type { KitPublishOptions } from './kit-publish.js';
 import { MemoryBroker } from './memory/memory-broker.js';
+import { Outboxes } from './outboxes.js';
 import { KitConnection, topologyFrom } from './kit-connection.js';
 import type { Attempt, Fate, TrackedMessage } from './tracked-message.js';
 import { AppConnections } from './app-connections.js';
@@ -72,7 +73,8 @@ export class RmqTestKit implements Driver {
     this.connections = new AppConnections(this.broker, this.tracker);
     this.client = new KitConnection(this.broker, url ?? 'amqp://memory', this.timeoutMs);
     this.apps = new Apps(this, this.tracker);
-    this.pending = new PendingWork(this.tracker, this.apps, this.connections, this.client, !!this.clock);
+    const outboxes = new Outboxes(this.apps, this.clock, () => this.now());
+    this.pending = new PendingWork(this.tracker, this.apps, this.connections, this.client, outboxes, !!this.clock);
   }
 
   /** What the apps have published and the broker has taken, oldest first. Retries and replies are not in it. */

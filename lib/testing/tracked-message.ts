@@ -1,18 +1,19 @@
 import type { FailureEvent, MessageEvent } from '../telemetry/events.js';
 
 /** The `RmqServer` events that end a run. */
-export const RESULTS = ['handled', 'retry', 'deadLetter', 'requestFailed', 'duplicate'] as const;
+export const RESULTS = ['handled', 'retry', 'deferred', 'deadLetter', 'dropped', 'requestFailed', 'duplicate'] as const;
 
 export interface Attempt extends MessageEvent, Partial<Pick<FailureEvent, 'reason' | 'error'>> {
   /** The name of the `RmqServer` event that it ended in. */
   readonly result: (typeof RESULTS)[number];
-  /** The wait before the next attempt, for a retry. */
+  /** The wait before the next attempt, for a retry or a deferral. */
   readonly delayMs?: number;
 }
 
 /** How a message left a queue. */
 export interface Fate {
-  readonly outcome: 'acked' | 'dead-lettered';
+  /** `'dropped'` is a broadcast that has failed for good. */
+  readonly outcome: 'acked' | 'dead-lettered' | 'dropped';
   readonly messageId: string;
   readonly queue: string;
   /** Why it was dead-lettered, or why a request was answered with an error. */
@@ -46,8 +47,15 @@ export class TrackedMessage {
   get fate(): Fate | undefined {
     const { outcome, messageId, queue, attempts } = this;
     if (!outcome || this.held + this.due + this.waiting > 0) return undefined;
-    const { reason, error } = attempts.at(-1) ?? {};
-    return { outcome, messageId, queue, reason, error, attempts: [...attempts] };
+    const { reason, error, result } = attempts.at(-1) ?? {};
+    return {
+      outcome: result === 'dropped' ? result : outcome,
+      messageId,
+      queue,
+      reason,
+      error,
+      attempts: [...attempts],
+    };
   }
 
   describe(): string {

@@ -1,5 +1,5 @@
 import { beforeEach, describe, expect, it } from '@jest/globals';
-import { runningClock } from '../../lib/testing/clock.js';
+import { ManualClock, runningClock } from '../../lib/testing/clock.js';
 import { IsolatedBroker } from '../../lib/testing/isolated-broker.js';
 import { MemoryBroker } from '../../lib/testing/memory/memory-broker.js';
 import { brokerUrl } from '../support/broker.js';
@@ -64,6 +64,8 @@ async function consume(queue, window, on = channel) {
   const tag = await on.consume(queue, (message) => got.push(message));
   return { got, tag, has: (length) => waitFor(() => got.length >= length) };
 }
+
+const refusalOf = async (queue) => (await open()).checkQueue(queue).catch(({ code }) => code);
 
 async function drain(queue) {
   const bodies = [];
@@ -304,6 +306,54 @@ describe.each([
     expect(standby.got.map(text)).toEqual(['a', 'b']);
   });
 
+  it('cancels the consumers of a deleted queue, and forgets its bindings', async () => {
+    await declare('q', QUORUM);
+    await bind('amq.topic', 'q', '#');
+    const { got, has } = await consume('q', 1);
+    await (await open()).deleteQueue('q');
+    await has(1);
+    await declare('q', QUORUM);
+    await publish('amq.topic', 'k', 'm');
+    expect([got, channel.isOpen, channel.returned.length]).toEqual([[null], true, 1]);
+    await channel.deleteQueue('none');
+  });
+
+  it('keeps an exclusive queue from other connections, and deletes it with its own', async () => {
+    const lock = { name: 'lock', arguments: {}, exclusive: true };
+    const owner = await connect();
+    await (await open(owner)).declareQueue(lock);
+    await expect((await open()).declareQueue(lock)).rejects.toMatchObject({ code: 405 });
+    expect(await refusalOf('lock')).toBe(405);
+    await owner.close();
+    await waitFor(async () => (await refusalOf('lock')) === 404);
+  });
+
+  it('deletes a queue that nobody has used for x-expires', async () => {
+    await declare('q', { 'x-expires': 300 });
+    // A publish does not renew it, unlike a check.
+    await waitFor(() => publish('', 'q', 'm').then(() => channel.returned.length));
+    expect(await refusalOf('q')).toBe(404);
+  });
+
+  it('drops the head of a full queue', async () => {
+    await declare('dead');
+    await fill('q', 3, { ...INTO_DEAD, 'x-max-length': 2 });
+    expect(await drain('q')).toEqual(['1', '2']);
+    expect((await next('dead')).properties.headers['x-death']).toMatchObject([{ reason: 'maxlen' }]);
+  });
+
+  it.each([
+    ['classic', { 'x-max-length': 2 }, 2],
+    ['classic', { 'x-max-length-bytes': 2 }, 2],
+    ['quorum', { 'x-max-length': 2 }, 3],
+  ])('refuses a publish to a full %s queue with %j', async (type, limit, taken) => {
+    await declare('q', { 'x-queue-type': type, 'x-overflow': 'reject-publish', ...limit });
+    for (const n of range(taken)) expect(await publish('', 'q', String(n))).toBe(true);
+    // A quorum queue tells its publishers a moment after it has passed the limit.
+    await waitFor(async () => !(await publish('', 'q', 'x')));
+    expect((await drain('q')).slice(0, taken)).toEqual(range(taken).map(String));
+  });
+
   it('brings a direct reply to the channel that asked', async () => {
     await declare('q');
     const caller = await open();
@@ -330,5 +380,57 @@ describe('the broker in memory, counting as RabbitMQ 4.3 is documented to', () =
     expect((await next('q', holder)).properties.headers).toEqual({ 'x-acquired-count': 3 });
     await holder.close();
     expect((await next('q')).properties.headers).toEqual({ 'x-acquired-count': 4, 'x-delivery-count': 1 });
+  });
+});
+
+describe('the broker in memory, where a real one needs minutes or settings of its own', () => {
+  const AT_LEAST_ONCE = { 'x-dead-letter-strategy': 'at-least-once', 'x-overflow': 'reject-publish' };
+  let clock;
+  const useWith = (counting, settings = {}) => use(new MemoryBroker((clock = new ManualClock()), counting, settings));
+
+  it('keeps the dead letters that a full queue refuses, and tries again three minutes later', async () => {
+    await useWith('4.2');
+    await declare('dead', { 'x-max-length': 1, 'x-overflow': 'reject-publish' });
+    await fill('q', 2, { ...QUORUM, ...INTO_DEAD, ...AT_LEAST_ONCE });
+    for (let n = 0; n < 2; n++) channel.reject((await next('q')).fields.deliveryTag);
+    expect(await drain('dead')).toEqual(['0']);
+    clock.step();
+    expect([clock.now, await drain('dead')]).toEqual([180_000, ['1']]);
+  });
+
+  it.each([
+    [{ defaultQueueType: 'quorum' }, {}, 21],
+    [{ deliveryLimitPolicy: 5 }, QUORUM, 6],
+    [{ deliveryLimitPolicy: 5 }, { ...QUORUM, 'x-delivery-limit': 1 }, 2],
+  ])('with %j, deletes a message of a queue with %j after %i deliveries', async (settings, args, expected) => {
+    await useWith('4.2', settings);
+    await fill('q', 1, args);
+    let deliveries = 0;
+    for (let got; deliveries < 50 && (got = await channel.get('q')); deliveries++) {
+      channel.requeue(got.fields.deliveryTag, false);
+    }
+    expect(deliveries).toBe(expected);
+  });
+
+  it.each([
+    ['4.2', false, 1, { 'x-delivery-count': 1 }],
+    ['4.3', true, 2, { 'x-acquired-count': 1 }],
+  ])('times a consumer out as %s does', async (counting, staysOpen, calls, headers) => {
+    await useWith(counting, { consumerTimeoutMs: 1_000 });
+    await fill('q', 1);
+    const holder = await open();
+    const { got } = await consume('q', 1, holder);
+    clock.step();
+    holder.ack(1, false);
+    expect((await next('q')).properties.headers).toEqual(headers);
+    expect([holder.isOpen, got.length]).toEqual([staysOpen, calls]);
+  });
+
+  it.each([
+    ['4.2', 404],
+    ['4.3', 403],
+  ])('answers a check without any permission as %s does', async (counting, code) => {
+    await useWith(counting, { forbidden: /^theirs/ });
+    expect(await refusalOf('theirs')).toBe(code);
   });
 });

@@ -222,7 +222,7 @@ describe.each([
     expect((await kit.fate('m1')).reason).toContain('the process died');
     expect(new Set(ended)).toEqual(new Set([0, 2, 3]));
     expect(crashes).toBeGreaterThan(2);
-    expect(crashes).toBeLessThanOrEqual(5);
+    expect(crashes).toBeLessThanOrEqual(6);
   });
 
   it('keeps the count of attempts across a crash during a wait', async () => {

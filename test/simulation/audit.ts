@@ -94,7 +94,8 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
   // A fault between a copy and its ack leaves two of a message, each with its own allowance.
   const twins = plan.copies + disturbances;
   const mostCrashes = canBeTriedAlone(account) ? MAX_CRASHES : MAX_CRASHES_BY_COUNT;
-  if (kills.length > mostCrashes * twins) {
+  // A run that a shutdown has given up can still kill the process on its way out.
+  if (kills.length > mostCrashes * twins + account.runs.length - runs.length) {
     ledger.violate('crashes', `${plan.id} (${plan.behaviour}) killed ${kills.length} times`);
   }
 

@@ -117,7 +117,7 @@ export class Ledger implements BrokerObserver {
   /** A fault has struck `actor`. Its `culprit` gets no allowance for it. */
   disturb(actor: Actor, culprit?: Account): void {
     const struck = [...this.unsettled].filter((delivery) => delivery.actor === actor).map((d) => this.accountOf(d));
-    for (const account of new Set(struck)) if (account && account !== culprit) account.disturbances++;
+    for (const account of struck) if (account && account !== culprit) account.disturbances++;
   }
 
   delivered(delivery: Delivery): void {

@@ -48,9 +48,11 @@ export class StallWatch {
     const ready = this.host.queues.get(queue.name)?.counts.messageCount;
     // Only one replica is served by an ordered queue, and it may be one that is paused or stopping.
     const isOffered = ready && (!queue.options.orderBy || (!out.length && replicas.every((r) => this.isOn(queue, r))));
-    if ((!held.length && !isOffered) || !this.isOn(queue, replica)) return false;
-
     const accounts = held.map((delivery) => ledger.accountOf(delivery)!);
+    // A message that has killed may have to wait for the trials of others.
+    const hasWork = isOffered || accounts.some(({ kills }) => !kills.length);
+    if (!hasWork || !this.isOn(queue, replica)) return false;
+
     const isRunning = [...replica.workload.running].some(({ account, startedAt }) => {
       const { timeoutMs = Infinity } = account.plan.queue.options;
       return account.plan.queue === queue && this.world.loop.now < startedAt + timeoutMs;
@@ -61,7 +63,7 @@ export class StallWatch {
       accounts.some(
         ({ failures, runs }) => failures || runs.some((run) => queue.options.dedupe || run.outcome === 'deferred'),
       );
-    // There, a message that has died in a trial waits for the trials of others, and all behind it wait too.
+    // There, all that is behind a killer waits with it.
     const awaitsTrial = queue.options.orderBy && accounts.some(({ kills }) => kills.length > 0);
     return !isRunning && !waitsInPlace && !awaitsTrial;
   }
