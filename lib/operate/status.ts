@@ -5,7 +5,7 @@ import { SetupError } from '../common/errors.js';
 import { sleep } from '../common/timing.js';
 import { waitIndexQueue } from '../notes/side-queues.js';
 import { WAIT_LADDER_MS } from '../policy/waits.js';
-import { deadName, SINGLE_ACTIVE_CONSUMER, suspectName, waitName, workArguments } from '../wire/format.js';
+import { deadName, dueName, SINGLE_ACTIVE_CONSUMER, suspectName, waitName, workArguments } from '../wire/format.js';
 import { fitsShortString } from '../wire/sendable.js';
 import { BrokerAccess, operatorLink } from './broker-access.js';
 import { isForbidden, OperationError } from './operation-error.js';
@@ -15,7 +15,7 @@ import type { StatusOptions } from './options.js';
 /** Counts of messages that nobody holds. AMQP does not tell how many a consumer has. */
 export interface QueueStatus {
   readonly ready: number;
-  /** In wait queues, for a retry or after a `DeferError`. */
+  /** For a retry, after a `DeferError`, or for room in a queue with a length limit. */
   readonly waiting: number;
   /** Null where there is no such queue. */
   readonly suspect: number | null;
@@ -78,9 +78,10 @@ export class StatusMonitor {
     { from, waitsMs = [] }: StatusOptions,
   ): Promise<QueueStatus> {
     const { messageCount: ready, consumerCount: consumers } = await broker.require(queue);
+    const steps = new Set([...WAIT_LADDER_MS, ...waitsMs, ...(await this.waitsOf(broker, queue))]);
     let waiting = 0;
-    for (const ms of new Set([...WAIT_LADDER_MS, ...waitsMs, ...(await this.waitsOf(broker, queue))])) {
-      waiting += (await this.optional(broker, waitName(queue, ms)))?.messageCount ?? 0;
+    for (const name of [...[...steps].map((ms) => waitName(queue, ms)), dueName(queue)]) {
+      waiting += (await this.optional(broker, name))?.messageCount ?? 0;
     }
     const entries = (await this.optional(broker, suspectName(queue)))?.messageCount ?? null;
     const suspect = entries && (await isOrdered(broker, queue)) ? 0 : entries;
