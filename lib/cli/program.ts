@@ -4,6 +4,7 @@ import ms from 'ms';
 import { printable } from '../common/reason.js';
 import { DeadActions } from './dead-actions.js';
 import type { Flags } from './flags.js';
+import { serveConsole } from './serve-console.js';
 import { status } from './status.js';
 
 const EPILOGUE = `
@@ -45,6 +46,13 @@ export function buildProgram(signal: AbortSignal): Command {
       addStep,
     )
     .action((queues: string[], _, command: Command) => status(queues, command.optsWithGlobals<Flags>()));
+
+  keeping(program.command('console'))
+    .description('serve a page on 127.0.0.1 that shows these queues and their dead letters')
+    .argument('<queue...>')
+    .option('--port <port>', '0 picks a free one (default: 15680)', parsePort)
+    .option('--read-only', 'allow no replay, mend or purge')
+    .action((queues: string[], _, command: Command) => serveConsole(queues, command.optsWithGlobals<Flags>(), signal));
 
   const dead = program.command('dead').description('list, show, replay, mend, purge, export or import dead letters');
   const add = (name: keyof DeadActions, description: string): Command =>
@@ -104,6 +112,11 @@ function parseAge(text: string): number {
 
 function addStep(text: string, steps: number[] = []): number[] {
   return [...steps, /^\d{1,15}$/.test(text) ? Number(text) : parseAge(text)];
+}
+
+function parsePort(text: string): number {
+  if (/^\d+$/.test(text) && Number(text) <= 65_535) return Number(text);
+  throw new InvalidArgumentError('Use a whole number from 0 to 65535.');
 }
 
 function parseCount(text: string): number {

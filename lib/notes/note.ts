@@ -4,6 +4,7 @@ import { causesOf } from '../common/causes.js';
 import { printable } from '../common/reason.js';
 import { isRecord } from '../common/schema.js';
 import { notesName } from '../wire/format.js';
+import { stringifyJson } from '../wire/json.js';
 import { NO_HEADERS, PERSISTENT } from '../wire/message.js';
 import type { Message, Outgoing } from '../wire/message.js';
 
@@ -33,8 +34,7 @@ export function noteKeyOf({ content, properties }: Pick<Message, 'content' | 'pr
   const { messageId, correlationId, type, headers = NO_HEADERS } = properties;
   const names = Object.keys(headers).filter((name) => !VOLATILE_HEADER.test(name));
   const identity = [messageId, correlationId, type, names.sort().map((name) => [name, headers[name]])];
-  const json = JSON.stringify(identity, (_, value: unknown) => (typeof value === 'bigint' ? `${value}n` : value));
-  return createHash('sha256').update(json).update(content).digest().toString('base64url', 0, 16);
+  return createHash('sha256').update(stringifyJson(identity)).update(content).digest('base64url').slice(0, 22);
 }
 
 /** Where an error and its causes were thrown, printable and of bounded length. */

@@ -62,7 +62,7 @@ export function deadLetterOf(message: Message, key: string, failure: Failure, no
   const identity = JSON.stringify([key, exchange, routingKey, reason, attempts, deadAt?.getTime()]);
   return {
     id: message.properties.messageId,
-    fingerprint: createHash('sha256').update(identity).digest().toString('base64url', 0, 12),
+    fingerprint: createHash('sha256').update(identity).digest('base64url').slice(0, 16),
     queue,
     exchange,
     routingKey,

@@ -99,6 +99,16 @@ describe('the warren command', () => {
     expect([code, stderr]).toEqual([1, expect.stringContaining("no queue 'missing'")]);
   });
 
+  it('serves the console at an address that works once, until it is interrupted', async () => {
+    const serving = warren(['console', 'q', '--port', '0']);
+    let output = '';
+    serving.child.stdout.on('data', (text) => (output += text));
+    const [address] = await waitFor(() => /http:\/\/127\.0\.0\.1:\S+/.exec(output));
+    expect([(await fetch(address)).status, (await fetch(address)).status]).toEqual([200, 401]);
+    serving.child.kill('SIGINT');
+    expect((await serving).code).toBe(0);
+  });
+
   it.each([
     ['SIGKILL', null],
     ['SIGINT', 130],
