@@ -1,4 +1,5 @@
 // Packs HEAD, lints the tarball, and runs the apps in test/consumers on it and on an install from a git URL.
+// An argument, such as "nest11-cjs from tarball", picks the checks whose names have that text.
 import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { cpSync, existsSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
@@ -103,11 +104,14 @@ async function deleteTopology(queue) {
   await connection.close();
 }
 
+/** @param {string} name @param {() => Promise<void>} work */
+const check = async (name, work) => name.includes(process.argv[2] ?? '') && step(name, work);
+
 const tarball = await step('npm pack', pack);
 if (tarball) {
-  await step('contents, publint and attw', () => lint(tarball));
+  await check('contents, publint and attw', () => lint(tarball));
   for (const [label, source] of Object.entries({ tarball, git: `git+${pathToFileURL(clone).href}` })) {
-    await Promise.all(APPS.map((app) => step(`${app} from ${label}`, () => tryApp(app, source, label))));
+    await Promise.all(APPS.map((app) => check(`${app} from ${label}`, () => tryApp(app, source, label))));
   }
 }
 await workspace.close();

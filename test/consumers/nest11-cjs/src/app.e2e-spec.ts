@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { INestApplication } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import { RmqPublisher, RmqServer } from 'nestjs-warren';
+import { RmqConsoleModule } from 'nestjs-warren/console';
 import { PostgresDedupeStore } from 'nestjs-warren/postgres';
 import { RedisDedupeStore } from 'nestjs-warren/redis';
 import { RmqTestKit } from 'nestjs-warren/testing';
@@ -14,7 +15,8 @@ describe('beside HTTP, on RabbitMQ', () => {
   let entries: unknown[];
 
   beforeEach(async () => {
-    app = (await Test.createTestingModule({ imports: [AppModule] }).compile()).createNestApplication({ logger: false });
+    const imports = [AppModule, RmqConsoleModule.forRoot({ authorize: () => 'test' })];
+    app = (await Test.createTestingModule({ imports }).compile()).createNestApplication({ logger: false });
     app.connectMicroservice({ strategy: app.get(RmqServer) });
     await app.startAllMicroservices();
     await app.init();
@@ -47,6 +49,13 @@ describe('beside HTTP, on RabbitMQ', () => {
   it("retries after a guard's TransientError", async () => {
     expect(await outcomeOf('guarded')).toBe('handled at attempt 2');
     expect(entries).toEqual(['admitted']);
+  });
+
+  it('serves the console', async () => {
+    await app.listen(0, '127.0.0.1');
+    const get = async (path: string): Promise<Response> => fetch(`${await app.getUrl()}/warren${path}`);
+    expect([(await get('')).status, (await get('/main.js')).status]).toEqual([200, 200]);
+    expect(await (await get('/api/overview')).text()).toContain(queue);
   });
 
   it('drains before onModuleDestroy', async () => {

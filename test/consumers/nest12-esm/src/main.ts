@@ -5,6 +5,7 @@ import { Ctx, Payload } from '@nestjs/microservices';
 import type { AsyncMicroserviceOptions } from '@nestjs/microservices';
 import { IsInt } from 'class-validator';
 import { RmqDelivery, RmqHandler, RmqModule, RmqPublisher, RmqServer, TransientError } from 'nestjs-warren';
+import { RmqConsoleModule } from 'nestjs-warren/console';
 import { PostgresDedupeStore } from 'nestjs-warren/postgres';
 import { RedisDedupeStore } from 'nestjs-warren/redis';
 import { RmqTestKit } from 'nestjs-warren/testing';
@@ -40,3 +41,15 @@ await app.close();
 
 assert.deepEqual(charged, [[true, 5, 2]]);
 for (const type of [PostgresDedupeStore, RedisDedupeStore, RmqTestKit]) assert.equal(typeof type, 'function');
+
+@Module({ imports: [AppModule, RmqConsoleModule.forRoot({ authorize: () => 'test' })] })
+class AdminModule {}
+
+const admin = await NestFactory.create(AdminModule);
+admin.connectMicroservice({ strategy: admin.get(RmqServer) });
+await admin.startAllMicroservices();
+await admin.listen(0, '127.0.0.1');
+const get = async (path: string): Promise<Response> => fetch(`${await admin.getUrl()}/warren${path}`);
+assert.deepEqual([(await get('')).status, (await get('/main.js')).status], [200, 200]);
+assert((await (await get('/api/overview')).text()).includes(queue), 'the console does not list the queue');
+await admin.close();
