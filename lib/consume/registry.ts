@@ -147,8 +147,9 @@ export class Registry {
     await Promise.all(this.all.map((entry) => entry.prepare()));
   }
 
-  /** Resolves once the broker has answered the declaration of each queue that is there now. */
+  /** Resolves once there is a connection, and the broker has answered the declaration of each queue added by then. */
   async answered(): Promise<void> {
+    await this.link.whenConnected();
     await Promise.all(this.all.map(({ answered }) => answered));
   }
 

@@ -10,17 +10,19 @@ type Check = readonly [failed: unknown, problem: string];
 
 const failing = (checks: readonly Check[]): string[] => checks.filter(([failed]) => failed).map(([, text]) => text);
 
+const runs = (handler: HandlerSettings, module: ModuleOptions): boolean => handler.enabled && module.consume !== false;
+
 /** Options of one handler that are each valid, but cannot work together. */
 export function handlerConflicts(handler: HandlerSettings, module: ModuleOptions): string[] {
   const { exchange, routingKeys, matchHeaders, batch, dedupe, orderBy, rateLimit } = handler;
   const type = exchange && (exchange.type ?? 'topic');
   return failing([
     [
-      dedupe && !module.dedupeStore,
+      dedupe && !module.dedupeStore && runs(handler, module),
       'dedupe is on, but the module has no dedupeStore; pass a RedisDedupeStore or a PostgresDedupeStore',
     ],
     [
-      rateLimit && !module.rateLimitStore,
+      rateLimit && !module.rateLimitStore && runs(handler, module),
       'rateLimit is set, but the module has no rateLimitStore; pass a RedisRateLimitStore, ' +
         'or a MemoryRateLimitStore where only one process runs',
     ],
@@ -57,7 +59,6 @@ export const NOT_FOR_BROADCAST = {
 } as const;
 
 export function broadcastConflicts(handler: HandlerSettings, own: RmqHandlerOptions, module: ModuleOptions): string[] {
-  const runs = handler.enabled && module.consume !== false;
   return failing([
     [!handler.exchange, 'broadcast needs an exchange to bind the queue of each replica to; set exchange or message'],
     ...Object.entries(NOT_FOR_BROADCAST).map(([option, why]): Check => {
@@ -68,7 +69,7 @@ export function broadcastConflicts(handler: HandlerSettings, own: RmqHandlerOpti
       `broadcast cannot be used on a handler that answers requests, as ${NOT_FOR_BROADCAST.rpc}; remove one`,
     ],
     [
-      runs && module.declare === false,
+      runs(handler, module) && module.declare === false,
       'broadcast cannot be used with declare: false, as each replica declares its own queue; ' +
         'serve it from a second, named RmqModule whose account may configure "warren.broadcast.*"',
     ],

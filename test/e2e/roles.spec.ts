@@ -22,7 +22,7 @@ describe('consume: false', () => {
   ])('declares, publishes, is up and runs nothing, with %s connected', async (_, start) => {
     const broker = await openBroker();
     const [queue, exchange, other] = [broker.name(), broker.name('x'), broker.name()];
-    const controllers = [idle({ queue, exchange }), idle({ name: 'cache', exchange, broadcast: true })];
+    const controllers = [idle({ queue, exchange, dedupe: true }), idle({ name: 'cache', exchange, broadcast: true })];
     const { publisher, server, events } = await start(controllers, { consume: false });
     await server.subscribe({ queue: other, exchange }, () => {});
     await publisher.publish(exchange, 'a', {});
@@ -83,9 +83,9 @@ describe('waitForBroker: false', () => {
 
     proxy.accept();
     await publishing;
-    await waitFor(() => server.health().status === 'up' && events.handled.some((event) => event.queue === queue));
+    await waitFor(() => server.health().status === 'up' && events.handled.length === 2);
     expect(server.health()).not.toHaveProperty('reason');
-    expect(await broker.info(late)).toMatchObject({ consumerCount: 1 });
+    expect(events.handled.map((event) => event.queue).sort()).toEqual([queue, late].sort());
   });
 
   it('shows a refused login in health and logs, and closes', async () => {

@@ -1,10 +1,15 @@
 import { describe, expect, it } from '@jest/globals';
 import { APP_INTERCEPTOR } from '@nestjs/core';
+import { Test } from '@nestjs/testing';
+import { context, propagation, trace } from '@opentelemetry/api';
+import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
 import { firstValueFrom } from 'rxjs';
 import { z } from 'zod';
-import { defineMessage, MemoryDedupeStore, RmqServer, TransientError } from '../../lib/index.js';
+import { defineMessage, MemoryDedupeStore, RmqModule, RmqServer, TransientError } from '../../lib/index.js';
+import { RmqTestKit } from '../../lib/testing/index.js';
 import { handler, startWorker } from '../support/app.js';
 import { openBroker } from '../support/broker.js';
+import { cleanUp } from '../support/cleanup.js';
 import { latch, waitFor } from '../support/wait.js';
 
 async function setUp(options = {}, metadata = {}) {
@@ -137,5 +142,35 @@ describe('subscribe', () => {
       [expect.stringContaining('JSON')],
     ]);
     expect(events.handled).toEqual([]);
+  });
+
+  it("continues the publisher's trace", async () => {
+    new NodeTracerProvider().register();
+    cleanUp(() => [trace, context, propagation].forEach((api) => api.disable()));
+    const { broker, queue, server } = await setUp();
+    const traceId = 'ab'.repeat(16);
+    const seen = latch();
+    await server.subscribe({ queue }, () => seen.open(trace.getActiveSpan()?.spanContext().traceId));
+    await broker.publish('', queue, {}, { headers: { traceparent: `00-${traceId}-${'cd'.repeat(8)}-01` } });
+    expect(await seen.opened).toBe(traceId);
+  });
+
+  it('runs in the kit, and under declare: false on what another process has declared', async () => {
+    const kit = new RmqTestKit();
+    cleanUp(() => kit.close());
+    const start = async (options) => {
+      const imports = [RmqModule.forRoot({ url: 'amqp://unused', ...options })];
+      return (await kit.startWorker(Test.createTestingModule({ imports }), (app) => app.useLogger(false))).get(RmqServer);
+    };
+    const [api, worker] = [await start({ consume: false }), await start({ declare: false })];
+    const options = { queue: 'tenant.1', exchange: 'tenants', backoffMs: 1_000 };
+    const failsOnce = (_, { attempt }) => attempt > 1 || Promise.reject(new TransientError());
+    await expect(worker.subscribe(options, failsOnce)).rejects.toThrow("the queue 'tenant.1'");
+
+    await api.subscribe(options, failsOnce);
+    await kit.declare(api.definitions());
+    await worker.subscribe(options, failsOnce);
+    const fate = await kit.deliver('tenants', 'a', {});
+    expect(fate).toMatchObject({ outcome: 'acked', attempts: [{ result: 'retry' }, { result: 'handled' }] });
   });
 });
