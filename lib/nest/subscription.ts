@@ -3,7 +3,6 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { Module } from '@nestjs/core/injector/module.js';
 import { Ctx, MessagePattern, Payload } from '@nestjs/microservices';
 import { SetupError } from '../common/errors.js';
-import { isRecord } from '../common/schema.js';
 import type { QueueSettings, RmqHandlerOptions } from '../options/handler-options.js';
 import type { ModuleOptions } from '../options/module-options.js';
 import { resolveHandlers } from '../options/resolve-options.js';
@@ -38,7 +37,7 @@ export function resolveSubscription(
   handle: unknown,
   module: ModuleOptions,
 ): QueueSettings {
-  if (!isRecord(options as unknown) || typeof handle !== 'function') {
+  if (typeof options !== 'object' || !options || typeof handle !== 'function') {
     throw new SetupError(
       'RmqServer.subscribe takes options and a function, as in subscribe({ queue }, (payload) => {})',
     );

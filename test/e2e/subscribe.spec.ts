@@ -160,7 +160,9 @@ describe('subscribe', () => {
     cleanUp(() => kit.close());
     const start = async (options) => {
       const imports = [RmqModule.forRoot({ url: 'amqp://unused', ...options })];
-      return (await kit.startWorker(Test.createTestingModule({ imports }), (app) => app.useLogger(false))).get(RmqServer);
+      return (await kit.startWorker(Test.createTestingModule({ imports }), (app) => app.useLogger(false))).get(
+        RmqServer,
+      );
     };
     const [api, worker] = [await start({ consume: false }), await start({ declare: false })];
     const options = { queue: 'tenant.1', exchange: 'tenants', backoffMs: 1_000 };

@@ -26,7 +26,7 @@ it(`serves ${TENANTS} subscriptions on two connections, across a cut, and keeps 
   const seen = new Set();
   const functions = [];
 
-  let subscriptions = await Promise.all(
+  const subscriptions = await Promise.all(
     range(TENANTS).map((tenant) => {
       const handle = ({ to, round }) => void (to === tenant && seen.add(`${round} ${tenant}`));
       functions.push(new WeakRef(handle));
@@ -44,8 +44,7 @@ it(`serves ${TENANTS} subscriptions on two connections, across a cut, and keeps 
   await waitFor(() => server.health().status === 'up', PATIENCE_MS);
   await reachAll(2);
 
-  await Promise.all(subscriptions.map((subscription) => subscription.close()));
-  subscriptions = undefined;
+  await Promise.all(subscriptions.splice(0).map((subscription) => subscription.close()));
   expect(server.health().queues).toEqual({});
   await waitFor(() => openChannels() <= channelsAtFirst + 1);
   // Nest's cache of the subscriber's metadata keeps the first.
