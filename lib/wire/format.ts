@@ -27,7 +27,7 @@ export const HEADER = {
   dueAt: 'x-warren-due-at',
   /** When `DeferError` first put it off, in milliseconds since 1970. */
   deferredAt: 'x-warren-deferred-at',
-  /** It was in a batch that hung, and joins no other. */
+  /** It was in a batch that failed, and joins no other. */
   singly: 'x-warren-singly',
   /** What had to be left out for the copy to be sent. */
   shed: 'x-warren-shed',

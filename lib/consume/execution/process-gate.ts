@@ -104,8 +104,8 @@ export class ProcessGate {
     await this.changes.until(() => !running.some((one) => this.interrupted.has(one)), MAX_CROWD_WAIT_MS);
   }
 
-  async slowTrialsEnded(): Promise<void> {
-    await this.changes.until(() => this.slowTrials === 0);
+  async trialsEnded(): Promise<void> {
+    await this.changes.until(() => !this.current && this.slowTrials === 0);
   }
 
   /** Runs trials one at a time, each with the process as quiet as it gets in a bounded time. */

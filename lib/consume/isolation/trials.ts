@@ -44,7 +44,7 @@ export class Trials {
   async run(suspect: Suspect, observe: Observer = (work) => work()): Promise<void> {
     const { job } = suspect;
     const left = job.ended();
-    if (hasDiedOnTrial(suspect.interruptions)) await this.gate.slowTrialsEnded();
+    if (hasDiedOnTrial(suspect.interruptions)) await this.gate.trialsEnded();
     // Before the process stands still, or it might do so for nothing but the queue's own slow handlers.
     const reserving = this.host.reserve();
     const slot = await Promise.race([reserving, left]);

@@ -114,12 +114,12 @@ export class Settler {
   /** After a time-out the members have been held for long, so they go round through the broker first. */
   private runSingly(job: Job, { delivery, number: attempt }: Item, result: Result): void {
     job.runsSingly = true;
+    delivery.past = { ...delivery.past, runsSingly: true };
     if (!delivery.isHeld) return this.leaveAfterRun(job);
     if (result.kind !== 'failed' || !result.timedOut) {
       job.end();
       return this.listener.again(job);
     }
-    delivery.past = { ...delivery.past, runsSingly: true };
     this.recover(job, { delivery, attempt }, { kind: 'defer', ms: SHORT_WAIT_MS });
   }
 

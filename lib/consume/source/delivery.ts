@@ -17,7 +17,7 @@ export interface Past extends History {
   readonly lostChannels?: number;
   /** Its last run failed together with its channel, and that has yet to be recorded. */
   readonly failure?: Error;
-  /** It was in a batch that hung. */
+  /** It was in a batch that failed. */
   readonly runsSingly?: boolean;
 }
 
