@@ -26,8 +26,9 @@ function controllerFor({ ordered, ...handlerOptions }) {
       Object.assign(this, { database, publisher });
     }
 
-    async handle({ n, waitMs, crash, publishTo }) {
+    async handle({ n, waitMs, blockMs, crash, publishTo }) {
       record({ event: 'started', n });
+      if (blockMs) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, blockMs);
       if (waitMs) await sleep(waitMs);
       if (crash) process.exit(1);
       if (publishTo) await this.publisher.publish('', publishTo, { n });
@@ -43,9 +44,13 @@ function controllerFor({ ordered, ...handlerOptions }) {
   return Worker;
 }
 
+const codec = { decode: (body) => void (body.includes('crashInCodec') && process.exit(1)) };
+
 class AppModule {}
 Module({
-  imports: [RmqModule.forRoot({ ...options, dedupeStore: redisUrl && new RedisDedupeStore(new Redis(redisUrl)) })],
+  imports: [
+    RmqModule.forRoot({ ...options, codec, dedupeStore: redisUrl && new RedisDedupeStore(new Redis(redisUrl)) }),
+  ],
   controllers: handlers.map(controllerFor),
   providers: [Database],
 })(AppModule);
