@@ -161,12 +161,11 @@ it('brings retries back into a queue with a length limit as it has room', async 
       done.add(n);
     }),
   );
-  const channel = await broker.channel();
   await broker.publish('', queue, 0);
   await waitFor(() => events.retry.length && broker.info(`${queue}.wait.1000`));
   const headers = { 'x-warren-queue': queue, 'x-warren-attempts': 1 };
   await broker.publishAll('', `${queue}.wait.1000`, range(300).slice(1), () => ({ headers }));
-  await waitFor(async () => (await channel.checkQueue(`${queue}.due`)).messageCount > 200);
+  await waitFor(async () => (await broker.count(`${queue}.due`)) > 200);
   stuck.open();
   await waitFor(() => done.size === 300);
 });
