@@ -130,6 +130,24 @@ describe('the standalone console', () => {
     expect([last.page, last.rows.length, last.rows.at(-1).id]).toEqual([2, 10, 'm0']);
   });
 
+  it('shows broken JSON as it was sent, bytes as a dump, and only the start of a long payload', async () => {
+    const { target, client } = await start([
+      { body: '{"a": two words}' },
+      { body: Buffer.from([0, 255, 65]), contentType: 'application/octet-stream' },
+      { body: JSON.stringify('x'.repeat(1_500_000)) },
+    ]);
+    const { rows, scan } = await client.open(target);
+    const payloads = [];
+    for (const { fingerprint } of rows)
+      payloads.push((await client.get('letter', target, { fingerprint })).body.payload);
+    expect(payloads).toMatchObject([
+      { kind: 'text', text: '{"a": two words}' },
+      { kind: 'binary', text: expect.stringMatching(/^0000 {2}00 ff 41 +\.\.A$/) },
+      { isCut: true, bytes: 1_500_002 },
+    ]);
+    expect((await client.post('mend', target, { scan: scan.id, row: 0, text: '{"a": two}' })).status).toBe(422);
+  });
+
   it('says what did not fit in its memory, and still opens and searches it when asked', async () => {
     const letters = numbered(80, (n) => ({ body: { word: `w${n}x`, noise: randomBytes(3_000).toString('base64') } }));
     const { target, client } = await start([...letters, ...numbered(1_500)], { scanBytes: 200_000 });
