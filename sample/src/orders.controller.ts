@@ -1,26 +1,21 @@
-import { Controller } from '@nestjs/common';
-import { Payload } from '@nestjs/microservices';
-import { RmqHandler, RmqPublisher } from 'nestjs-warren';
-import { OrderDto } from './order.dto.js';
-import { PaymentGateway } from './payment.gateway.js';
+import { Body, Controller, Get, NotFoundException, Param, Post } from '@nestjs/common';
+import { OrderDto } from './contracts.js';
+import type { Order } from './entities.js';
+import { OrdersService } from './orders.service.js';
 
-@Controller()
+@Controller('orders')
 export class OrdersController {
-  constructor(
-    private readonly gateway: PaymentGateway,
-    private readonly publisher: RmqPublisher,
-  ) {}
+  constructor(private readonly orders: OrdersService) {}
 
-  @RmqHandler({
-    queue: 'billing.orders',
-    exchange: 'orders',
-    routingKey: 'order.created',
-    maxRetries: 3,
-    backoffMs: [0, 500, 2_000],
-  })
-  async charge(@Payload() order: OrderDto): Promise<void> {
-    const chargeId = await this.gateway.charge(order);
-    // Not mandatory: billing goes on whether or not any service listens.
-    await this.publisher.publish('payments', 'payment.captured', { ...order, chargeId }, { mandatory: false });
+  @Post()
+  place(@Body() order: OrderDto): Promise<void> {
+    return this.orders.place(order);
+  }
+
+  @Get(':orderId')
+  async find(@Param('orderId') orderId: string): Promise<Order> {
+    const order = await this.orders.find(orderId);
+    if (!order) throw new NotFoundException();
+    return order;
   }
 }

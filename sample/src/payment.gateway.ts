@@ -1,6 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { PermanentError, TransientError } from 'nestjs-warren';
-import type { OrderDto } from './order.dto.js';
+import type { OrderDto } from './contracts.js';
 
 const PAYMENT_REQUIRED = 402;
 
