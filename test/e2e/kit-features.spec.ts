@@ -1,7 +1,5 @@
-import { randomBytes } from 'node:crypto';
 import { describe, expect, it, jest } from '@jest/globals';
 import { Test } from '@nestjs/testing';
-import pg from 'pg';
 import { z } from 'zod';
 import { DeferError, defineMessage, MemoryRateLimitStore, PermanentError, TransientError } from '../../lib/index.js';
 import { RmqDeadLetters, RmqModule, RmqOutbox, RmqPublisher, RmqServer } from '../../lib/index.js';
@@ -10,9 +8,11 @@ import { RmqTestKit } from '../../lib/testing/index.js';
 import { handler, recordingLogger } from '../support/app.js';
 import { brokerUrl } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
+import { useSchema } from '../support/database.js';
 import { range } from '../support/wait.js';
 
 const ORDERS = { queue: 'billing', exchange: 'orders', routingKey: 'order.*' };
+const database = useSchema();
 const MINUTE = 60_000;
 const results = ({ attempts }) => attempts.map(({ result }) => result);
 
@@ -171,9 +171,8 @@ describe.each([
   });
 
   it('relays an outbox, and its delayed rows on the clock', async () => {
-    const table = `kit_${randomBytes(5).toString('hex')}`;
-    const pool = new pg.Pool({ connectionString: process.env.POSTGRES_URL });
-    cleanUp(() => pool.query(`DROP TABLE IF EXISTS ${table} CASCADE`).finally(() => pool.end()));
+    const table = database.newTable();
+    const pool = database.newPool();
     const bill = async () => {
       const client = await pool.connect();
       await client.query('BEGIN');

@@ -36,25 +36,27 @@ async function main(): Promise<void> {
   process.on('uncaughtException', (error) => {
     if (simulation.loop.current.isAlive) simulation.ledger.violate('error', String(error?.stack ?? error));
   });
-  const failures = new Map<Violation['check'], string[]>();
+  const failures = new Map<Violation['check'], number>();
   let failed = 0;
   for (let seed = first; seed < first + count; seed++) {
     simulation = new Simulation(library, seed, { isTraced: values.trace, isBasic: values.basic || !library.Producer });
     await simulation.run();
     const { schedule, trace, ledger } = simulation;
-    if (values.seed) {
+    if (values.seed || trace) {
       const violations = ledger.violations.map(({ check, text }) => `${check}: ${text}`);
-      console.log([...describeSchedule(schedule), '', ...(trace?.lines ?? []), ...violations].join('\n'));
+      console.log(
+        [`Seed ${seed}`, ...describeSchedule(schedule), '', ...(trace?.lines ?? []), ...violations].join('\n'),
+      );
     }
     if (ledger.violations.length) failed++;
     for (const [check, { text }] of new Map(ledger.violations.toReversed().map((each) => [each.check, each]))) {
-      if (!failures.has(check)) failures.set(check, []);
-      failures.get(check)!.push(`  --seed ${seed} (${schedule.profile}): ${text}`);
+      const nth = (failures.get(check) ?? 0) + 1;
+      failures.set(check, nth);
+      if (!values.seed && nth <= Number(values.show))
+        console.log(`--seed ${seed} (${schedule.profile}) ${check}: ${text}`);
     }
   }
-  for (const [check, lines] of values.seed ? [] : failures) {
-    console.log([`${check}: ${lines.length} schedules`, ...lines.slice(0, Number(values.show))].join('\n'));
-  }
+  for (const [check, schedules] of failures) console.log(`${check}: ${schedules} schedules`);
   const { user, system } = process.cpuUsage();
   console.log(`${failed} of ${count} schedules failed (${((user + system) / 1e6).toFixed(1)} s of CPU)`);
   process.exitCode = failed ? 1 : 0;
