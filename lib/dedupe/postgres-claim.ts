@@ -16,7 +16,7 @@ export class PostgresClaim implements BatchClaim {
   constructor(
     private readonly open: Transaction,
     leaseMs: number,
-    private readonly lastStatement: (reply: string | undefined) => string,
+    private readonly lastStatement: (reply: string | undefined) => string | undefined,
     readonly rejoin: (() => void) | undefined,
   ) {
     this.transaction = open.handle;

@@ -21,23 +21,25 @@ export const SERVER_FACTS = `SELECT json_build_object(
   'checksClients', current_setting('server_version_num')::int >= 140000 AND version() LIKE '%linux%')::text AS value`;
 
 /**
- * Writes the records of the keys that are free, and gives those keys. Nobody else sees them before the commit.
+ * Of the digests in `$1`, writes the records of those that are free and gives them. Nobody sees them before the commit.
  * The advisory lock is the claim of the first release too, and turns a rival away where the insert would wait for it.
- * Where inserts do wait, sorted keys keep them from a deadlock.
+ * Where inserts do wait, sorted digests keep them from a deadlock.
  * The settings make the server end the transaction of a process that has frozen, or died during a long statement.
  */
-export function claim(table: Table, digests: string[], leaseMs: number, lifeMs: number, server: ServerFacts): string {
-  const keys = digests.toSorted().map((digest) => `(${bytes(digest)}, x'${digest.slice(0, 16)}')`);
+export function claim(table: Table, keyCount: number, leaseMs: number, lifeMs: number, server: ServerFacts): string {
   const settings = [
     `set_config('warren.claim', '1', true)`,
     `set_config('idle_in_transaction_session_timeout', '${Math.min(leaseMs + SERVER_GRACE_MS, MAX_TIMER_MS)}', true)`,
     ...(server.checksClients ? [`set_config('client_connection_check_interval', '1000', true)`] : []),
   ].join(', ');
-  const isSet = keys.length === 1 ? `num_nulls(${settings}) = 0` : `(SELECT num_nulls(${settings}) = 0)`;
-  const isLocked = `pg_try_advisory_xact_lock(lock::bigint # ${table.oid}::bigint)`;
+  const [keys, isSet] =
+    keyCount === 1
+      ? ['(VALUES ($1::text))', `num_nulls(${settings}) = 0`]
+      : [`unnest(string_to_array($1, ','))`, `(SELECT num_nulls(${settings}) = 0)`];
+  const isLocked = `pg_try_advisory_xact_lock(('x' || left(key, 16))::bit(64)::bigint # ${table.oid}::bigint)`;
   return `INSERT INTO ${table.name} AS old (key, record, expires_at)
-    SELECT key, '${doneRecord(undefined)}', ${after(lifeMs)} FROM (VALUES ${keys.join()}) AS wanted (key, lock)
-    WHERE ${isSet} ${keys.length > MAX_LOCKED_KEYS ? '' : `AND ${isLocked}`}
+    SELECT decode(key, 'hex'), '${doneRecord(undefined)}', ${after(lifeMs)} FROM ${keys} AS wanted (key)
+    WHERE ${isSet} ${keyCount > MAX_LOCKED_KEYS ? '' : `AND ${isLocked}`}
     ${REPLACE} WHERE old.expires_at <= clock_timestamp()
     RETURNING encode(key, 'hex') AS value`;
 }
@@ -49,7 +51,7 @@ export function read(table: Table, digests: string[]): string {
 }
 
 /**
- * Runs before the commit, since an aborted transaction would roll back there and report no error. The setting is local
+ * Runs before a commit that is in doubt, since an aborted transaction would roll back there and report no error. The setting is local
  * to the transaction, so this also fails if the handler has ended that transaction itself.
  */
 export const STILL_CLAIMED = `SELECT current_setting('warren.claim')::int`;

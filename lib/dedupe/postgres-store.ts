@@ -3,8 +3,9 @@ import { oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js
 import { hasMethods, ISOLATION_LEVELS, type IsolationLevel, type SqlAdapter } from '../sql/adapter.js';
 import { Database } from '../sql/database.js';
 import { isPool, type PostgresPool } from '../sql/pg-adapter.js';
+import { isSessionShared, PreparedStatements } from '../sql/prepared-statements.js';
 import { Table, TABLE_RULES, type TableOptions } from '../sql/table.js';
-import { rejoin, type ClsService, type TransactionHost } from '../sql/transaction-host.js';
+import { rejoinerOf, type ClsService, type TransactionHost } from '../sql/transaction-host.js';
 import { slotsOf } from './claim-slots.js';
 import type { BatchClaim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore, KeyState } from './dedupe-store.js';
 import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, wholeTerms } from './limits.js';
@@ -56,6 +57,7 @@ export class PostgresDedupeStore implements DedupeStore {
   private readonly slots: Semaphore;
   /** Claims that are being made or held, by digest. A duplicate of one needs no connection, and none may be free. */
   private readonly underWay = new Map<string, Promise<Outcome>>();
+  private readonly prepared = new PreparedStatements();
   private server: sql.ServerFacts | undefined;
   private keysSincePurge = 0;
   private nextPurgeAt = 0;
@@ -98,7 +100,10 @@ export class PostgresDedupeStore implements DedupeStore {
   }
 
   private startClaim(digests: string[], terms: ClaimTerms): Promise<Outcome> {
-    const claiming = this.claimInTurn(digests, wholeTerms(terms));
+    const whole = wholeTerms(terms);
+    const claiming = this.claimInTurn(digests, whole).catch((error: unknown) =>
+      isSessionShared(error) ? this.claimInTurn(digests, whole) : Promise.reject(error),
+    );
     for (const digest of digests) this.underWay.set(digest, claiming);
     return claiming;
   }
@@ -126,7 +131,8 @@ export class PostgresDedupeStore implements DedupeStore {
     const spareMs = Math.ceil(Math.min(ttlMs / 100, 60_000));
     const rewriteAt = performance.now() + spareMs;
     try {
-      const won = await transaction.query(sql.claim(table, digests, leaseMs, ttlMs + spareMs, server));
+      const statement = sql.claim(table, digests.length, leaseMs, ttlMs + spareMs, server);
+      const won = await transaction.queryPrepared(this.prepared, statement, digests.toSorted().join());
       const claimed = new Set(won);
       const others = digests.filter((digest) => !claimed.has(digest));
       const found = others.length ? await transaction.query(sql.read(table, others)) : [];
@@ -138,12 +144,13 @@ export class PostgresDedupeStore implements DedupeStore {
       }
       for (const digest of others) this.underWay.delete(digest);
       held = won;
-      const lastStatement = (reply: string | undefined): string =>
-        reply === undefined && performance.now() < rewriteAt
-          ? sql.STILL_CLAIMED
-          : sql.rewrite(table, won, doneRecord(reply), ttlMs);
-      const rejoinHost = host && ((): void => rejoin(host, this.cls, (work) => transaction.run(work)));
-      return { claimed, records, claim: new PostgresClaim(transaction, leaseMs, lastStatement, rejoinHost) };
+      const lastStatement = (reply: string | undefined): string | undefined => {
+        const isWritten = reply === undefined && performance.now() < rewriteAt;
+        if (!isWritten) return sql.rewrite(table, won, doneRecord(reply), ttlMs);
+        return transaction.isIntact ? undefined : sql.STILL_CLAIMED;
+      };
+      const rejoin = host && transaction.run(() => rejoinerOf(host, this.cls));
+      return { claimed, records, claim: new PostgresClaim(transaction, leaseMs, lastStatement, rejoin) };
     } catch (error) {
       throw table.explain(error);
     }

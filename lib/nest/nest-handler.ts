@@ -37,6 +37,10 @@ class NestDelivery extends RmqDelivery {
   static noteFailure(this: void, error: unknown, context: unknown): void {
     if (context instanceof NestDelivery) context.#attempt.failure ??= { error };
   }
+
+  static beforeMethod(context: unknown): void {
+    if (context instanceof NestDelivery) context.#attempt.beforeMethod?.();
+  }
 }
 
 /** Calls a method through Nest's guards, interceptors, pipes and filters, and tells success from failure. */
@@ -81,7 +85,13 @@ export class NestHandler implements Handler {
       createPipes: (create, pipes, parameters) => {
         // The pipes of a request-scoped method come later, and belong to one message.
         if (!this.callback) this.appPipe = pipes.find((pipe) => pipe instanceof ValidationPipe);
-        return withValidation(create, pipes, parameters, validator);
+        const apply = withValidation(create, pipes, parameters, validator);
+        if (!apply || !this.settings.dedupe) return apply;
+        // Pipes run after guards and interceptors, in the method's own async context.
+        return (args, ...given) => {
+          NestDelivery.beforeMethod(given[1]);
+          return apply(args, ...given);
+        };
       },
     });
     [this.callback] = this.callbacks.values();

@@ -6,6 +6,12 @@ export interface Row {
   readonly value: string;
 }
 
+/** A client of `pg`, as far as it tells its state. Older releases do not. */
+export interface PgConnection {
+  readonly readyForQuery?: boolean;
+  getTransactionStatus?(): string | null;
+}
+
 /** What the outbox and the inbox need from a database library. `Handle` is that library's transaction object. */
 export interface SqlAdapter<Handle = unknown, Options = unknown> {
   /** The app's pool or client. Stores that have the same one share its connections. */
@@ -21,8 +27,12 @@ export interface SqlAdapter<Handle = unknown, Options = unknown> {
   optionsFor(level: IsolationLevel | undefined, timeoutMs: number): Options;
   /** Commits when `work` resolves, and rolls back when it rejects. */
   transaction(options: Options, work: (handle: Handle) => Promise<void>): Promise<unknown>;
+  /** The `pg` client under a transaction. Where an adapter can reach it, a claim takes less time. */
+  connectionOf?(handle: Handle): PgConnection | undefined | Promise<PgConnection | undefined>;
   /** Called as `work` ends, by an adapter that can send `lastStatement` together with the commit. */
   seal?(handle: Handle, lastStatement?: string): void;
+  /** Whether the handle's holder may have ended the transaction and begun another. */
+  mayHaveRestarted?(handle: Handle): boolean;
   /** Closes the transaction's connection. Needed where a handle could still write after its rollback. */
   disconnect?(handle: Handle, reason: Error): unknown;
 }
@@ -32,6 +42,11 @@ export interface SqlAdapter<Handle = unknown, Options = unknown> {
  * one that is released with no write in it costs nothing more.
  */
 export const TRANSACTION_PROBE = 'SAVEPOINT warren; RELEASE warren';
+
+/** Whether it is known to be in a transaction that has not failed, with no statement under way. */
+export function isIdleInTransaction(connection: PgConnection | undefined): boolean {
+  return connection?.readyForQuery === true && connection.getTransactionStatus?.() === 'T';
+}
 
 export function parametersOf(parameter: string | undefined): string[] {
   return parameter === undefined ? [] : [parameter];

@@ -1,7 +1,7 @@
 // Each ORM is described by the few members that are used, so that none has to be installed.
 import { problemsIn, whole } from '../common/schema.js';
-import { hasMethods, parametersOf, TRANSACTION_PROBE } from './adapter.js';
-import type { IsolationLevel, Row, SqlAdapter } from './adapter.js';
+import { hasMethods, isIdleInTransaction, parametersOf, TRANSACTION_PROBE } from './adapter.js';
+import type { IsolationLevel, PgConnection, Row, SqlAdapter } from './adapter.js';
 import { isPool, surviveLostConnections } from './pg-adapter.js';
 import { isInTransaction } from './sql-state.js';
 
@@ -22,7 +22,7 @@ interface TypeOrmManager {
   readonly queryRunner?: TypeOrmManager;
   readonly isTransactionActive?: boolean;
   query(text: string, parameters: string[]): Promise<Row[]>;
-  connect(): Promise<{ end(): unknown }>;
+  connect(): Promise<PgConnection & { end(): unknown }>;
 }
 
 interface TypeOrmSource extends Pick<TypeOrmManager, 'query'> {
@@ -43,6 +43,7 @@ export function typeorm(dataSource: ClientWith<'createQueryRunner'>): SqlAdapter
     query: (manager, text, parameter) => (manager ?? db).query(text, parametersOf(parameter)),
     optionsFor: (level) => levelOption(level?.toUpperCase()),
     transaction: ({ isolationLevel }, work) => db.transaction(isolationLevel, work),
+    connectionOf: ({ queryRunner }) => queryRunner?.connect(),
     disconnect: async ({ queryRunner }) => (await queryRunner?.connect())?.end(),
   } satisfies SqlAdapter<TypeOrmManager, LevelOption>;
 }
@@ -75,6 +76,7 @@ export function prisma(client: ClientWith<'$connect'>, options?: PoolSizeOption)
 }
 
 interface DrizzleDatabase {
+  readonly session?: { readonly client?: unknown };
   readonly $client?: { readonly options?: { readonly max?: number } };
   execute(query: string | object): Promise<Row[] | { rows: Row[] }>;
   transaction(work: Work<DrizzleDatabase>, options?: LevelOption): Promise<unknown>;
@@ -86,14 +88,16 @@ export function drizzle(database: ClientWith<'execute'>): SqlAdapter {
   const pool = db.$client;
   if (hasMethods(pool, 'escapeLiteral')) throw new TypeError('drizzle() takes a database on a Pool, not on a Client.');
   if (isPool(pool)) surviveLostConnections(pool);
+  const connectionOf = ({ session }: DrizzleDatabase): PgConnection | undefined =>
+    hasMethods(session?.client, 'escapeLiteral') ? (session?.client as PgConnection) : undefined;
   return {
     client: pool ?? db,
     claimLimit: claimLimitOf(pool?.options?.max),
     expectedHandle: 'the tx that db.transaction() gives its callback',
     // A tx still runs statements after its transaction has ended.
-    isTransaction: (handle) =>
-      hasMethods(handle, 'rollback', 'execute') &&
-      isInTransaction((handle as DrizzleDatabase).execute(TRANSACTION_PROBE)),
+    isTransaction: (tx: DrizzleDatabase) =>
+      hasMethods(tx, 'rollback', 'execute') &&
+      (isIdleInTransaction(connectionOf(tx)) || isInTransaction(tx.execute(TRANSACTION_PROBE))),
     async query(tx, sql, parameter) {
       const compiled = { toQuery: () => ({ sql, params: parametersOf(parameter) }) };
       const result = await (tx ?? db).execute({ getSQL: () => compiled });
@@ -101,6 +105,7 @@ export function drizzle(database: ClientWith<'execute'>): SqlAdapter {
     },
     optionsFor: levelOption,
     transaction: (settings, work) => db.transaction(work, settings.isolationLevel ? settings : undefined),
+    connectionOf,
     disconnect: async (tx) => await tx.execute('SELECT pg_terminate_backend(pg_backend_pid())'),
   } satisfies SqlAdapter<DrizzleDatabase, LevelOption>;
 }

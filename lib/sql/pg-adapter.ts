@@ -1,4 +1,5 @@
-import { hasMethods, parametersOf, TRANSACTION_PROBE, type IsolationLevel, type SqlAdapter } from './adapter.js';
+import { hasMethods, isIdleInTransaction, parametersOf, TRANSACTION_PROBE } from './adapter.js';
+import type { IsolationLevel, SqlAdapter } from './adapter.js';
 import { PgSession, rowsOf, type PostgresClient } from './pg-session.js';
 import { isInTransaction } from './sql-state.js';
 
@@ -23,8 +24,8 @@ export function pgAdapter(pool: PostgresPool): SqlAdapter<PostgresClient, Isolat
     expectedHandle: 'a client of pg on which BEGIN has run',
     isTransaction(handle) {
       if (!hasMethods(handle, 'query', 'escapeLiteral')) return false;
-      const client = handle as PostgresClient & { getTransactionStatus?(): string };
-      return client.getTransactionStatus?.() === 'T' || isInTransaction(client.query(TRANSACTION_PROBE));
+      const client = handle as PostgresClient;
+      return isIdleInTransaction(client) || isInTransaction(client.query(TRANSACTION_PROBE));
     },
     query: (client, text, parameter) =>
       (client && PgSession.of(client))?.query(text, parameter) ??
@@ -40,6 +41,8 @@ export function pgAdapter(pool: PostgresPool): SqlAdapter<PostgresClient, Isolat
         throw error;
       }
     },
+    connectionOf: (client) => PgSession.of(client)?.client,
+    mayHaveRestarted: (client) => PgSession.of(client)?.mayHaveRestarted !== false,
     seal: (client, lastStatement) => PgSession.of(client)?.seal(lastStatement),
     disconnect: (client, reason) => PgSession.of(client)?.disconnect(reason),
   };

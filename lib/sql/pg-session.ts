@@ -1,7 +1,7 @@
-import { parametersOf, type IsolationLevel, type Row } from './adapter.js';
+import { parametersOf, type IsolationLevel, type PgConnection, type Row } from './adapter.js';
 
 /** The part of a `pg` PoolClient that the library uses. */
-export interface PostgresClient {
+export interface PostgresClient extends PgConnection {
   query(text: string, values?: string[]): Promise<unknown>;
   release(destroy?: boolean): void;
   on(event: 'error', listener: (error: Error) => void): unknown;
@@ -10,6 +10,7 @@ export interface PostgresClient {
 
 const CONTROLS_TRANSACTION =
   /^\s*(begin|start\s+transaction|commit|end|abort|rollback(?!\s+((work|transaction)\s+)?to\b))\b/i;
+const MAY_END_TRANSACTION = /\b(commit|end|abort|rollback)\b/i;
 const CONTROLS_CONNECTION = new Set<string | symbol>(['connect', 'release', 'end']);
 export const NOT_YOURS =
   'The dedupe transaction commits when the handler returns and rolls back when it throws. ' +
@@ -23,6 +24,8 @@ type Query = string | { readonly text?: string; readonly submit?: unknown } | un
 export class PgSession {
   /** The client, for as long as the transaction lasts. Afterwards that client may be serving someone else. */
   readonly handle: PostgresClient;
+  /** Some statement of the handle's holder had a word that can end a transaction. */
+  mayHaveRestarted = false;
   private begin: string;
   private lastStatement = '';
   private isSealed = false;
@@ -31,7 +34,7 @@ export class PgSession {
   private runningQueries = 0;
 
   constructor(
-    private readonly client: PostgresClient,
+    readonly client: PostgresClient,
     level: IsolationLevel | undefined,
   ) {
     this.begin = level ? `BEGIN ISOLATION LEVEL ${level};` : 'BEGIN;';
@@ -100,6 +103,7 @@ export class PgSession {
   private refusalOf(query: Query): Error | undefined {
     if (this.isSealed) return this.endedError();
     const text = typeof query === 'string' ? query : query?.text;
+    this.mayHaveRestarted ||= text === undefined || MAY_END_TRANSACTION.test(text);
     return CONTROLS_TRANSACTION.test(text ?? '') ? new TypeError(NOT_YOURS) : undefined;
   }
 

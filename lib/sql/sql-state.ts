@@ -4,7 +4,9 @@ import { reasonOf } from '../common/reason.js';
 export const INVALID_TEXT = '22P02';
 export const NO_TRANSACTION = '25P01';
 export const TRANSACTION_ABORTED = '25P02';
+export const UNDEFINED_STATEMENT = '26000';
 export const UNDEFINED_TABLE = '42P01';
+export const DUPLICATE_STATEMENT = '42P05';
 
 interface DriverError {
   readonly code?: unknown;

@@ -21,24 +21,18 @@ export function openerOf(host: TransactionHost, options: unknown): Opener {
 }
 
 /**
- * `ClsGuard` and `ClsInterceptor` start an empty context, in which `@Transactional()` would commit by itself. This
- * puts the transaction into that context, or throws. `inTransaction` runs a function in the transaction's own context.
+ * `ClsGuard` and `ClsInterceptor` start an empty context, in which `@Transactional()` would commit by itself. Called in
+ * the transaction's context, this gives a function that puts the transaction into the current one, or throws.
  */
-export function rejoin(
-  host: TransactionHost,
-  cls: ClsService | undefined,
-  inTransaction: <T>(work: () => T) => T,
-): void {
-  if (host.isTransactionActive()) return;
-  const context = cls?.get();
-  if (context)
-    Object.assign(
-      context,
-      inTransaction(() => cls?.get()),
+export function rejoinerOf(host: TransactionHost, cls: ClsService | undefined): () => void {
+  const own = cls?.get();
+  return () => {
+    if (host.isTransactionActive()) return;
+    Object.assign(cls?.get() ?? {}, own);
+    if (host.isTransactionActive()) return;
+    throw new Error(
+      "A guard or an interceptor has replaced the CLS context that holds the handler's transaction. " +
+        'Give PostgresDedupeStore the ClsService too: { transactionHost, cls }.',
     );
-  if (host.isTransactionActive()) return;
-  throw new Error(
-    "A guard or an interceptor has replaced the CLS context that holds the handler's transaction. " +
-      'Give PostgresDedupeStore the ClsService too: { transactionHost, cls }.',
-  );
+  };
 }

@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { answerWithin } from '../common/answer-within.js';
-import type { SqlAdapter } from './adapter.js';
+import { isIdleInTransaction, type PgConnection, type Row, type SqlAdapter } from './adapter.js';
+import type { PreparedStatements } from './prepared-statements.js';
 
 /** Starts a transaction in an ORM's way, which is by callback. */
 export type Opener = (work: (handle: unknown) => Promise<void>) => Promise<unknown>;
@@ -17,6 +18,7 @@ export class Transaction {
   private ormTransaction: Promise<unknown> | undefined;
   private callback: { resolve: () => void; reject: (reason: Error) => void } | undefined;
   private abandonCommit: ((reason: Error) => void) | undefined;
+  private connection: PgConnection | undefined;
   private context: AsyncResource | undefined;
   private endedBy: string | undefined;
   private isOver = false;
@@ -46,19 +48,22 @@ export class Transaction {
     return this.endedBy === undefined ? undefined : new Error(`The transaction has ended. ${this.endedBy}`);
   }
 
+  /** True where it is known, with no round trip, that a commit would not turn into a rollback. */
+  get isIntact(): boolean {
+    return isIdleInTransaction(this.connection) && !this.adapter.mayHaveRestarted?.(this.handle);
+  }
+
   /** The values that a statement gives. When it fails or takes too long, the transaction is over. */
-  async query(text: string, parameter?: string): Promise<string[]> {
-    if (this.endedError) throw this.endedError;
-    const running = this.opened.then(() => this.adapter.query(this.handle, text, parameter));
-    let isAnswered = false;
-    running.catch(() => (isAnswered = true));
-    try {
-      return (await answerWithin(this.timeoutMs, 'PostgreSQL', running)).map(({ value }) => value);
-    } catch (error) {
-      if (isAnswered) await this.rollBack();
-      else this.abandon(error as Error);
-      throw error;
-    }
+  query(text: string, parameter?: string): Promise<string[]> {
+    return this.ask(() => this.adapter.query(this.handle, text, parameter));
+  }
+
+  queryPrepared(prepared: PreparedStatements, text: string, argument: string): Promise<string[]> {
+    return this.ask(async () => {
+      const { adapter, handle } = this;
+      this.connection = await adapter.connectionOf?.(handle);
+      return prepared.run((statement) => adapter.query(handle, statement), this.connection, text, argument);
+    });
   }
 
   /** Calls `work` where the ORM takes this transaction for the current one. */
@@ -68,6 +73,7 @@ export class Transaction {
 
   /** Shows the server that the session is in use. It may wait behind a long statement of the handle's holder. */
   async ping(): Promise<void> {
+    if (this.connection?.readyForQuery === false) return;
     // An aborted transaction refuses it, which serves as well.
     await this.adapter.query(this.handle, 'SELECT 1').catch(() => {});
   }
@@ -109,6 +115,20 @@ export class Transaction {
     this.callback?.reject(reason);
     this.abandonCommit?.(reason);
     this.finish();
+  }
+
+  private async ask(query: () => Promise<Row[]>): Promise<string[]> {
+    if (this.endedError) throw this.endedError;
+    const running = this.opened.then(query);
+    let isAnswered = false;
+    running.catch(() => (isAnswered = true));
+    try {
+      return (await answerWithin(this.timeoutMs, 'PostgreSQL', running)).map(({ value }) => value);
+    } catch (error) {
+      if (isAnswered) await this.rollBack();
+      else this.abandon(error as Error);
+      throw error;
+    }
   }
 
   private finish(): void {

@@ -141,6 +141,16 @@ describe.each(orms)('the inbox on $name', ({ name, open }) => {
     expect((await claimBatch(store, free, TERMS)).states).toEqual(['done', 'done', 'done']);
   });
 
+  it('goes on where a pooler does not keep prepared statements', async () => {
+    const { orm, store } = await setUp();
+    for (const key of range(4).map(newKey)) {
+      const held = await claim(store, key);
+      await orm.raw(held.transaction, 'DEALLOCATE ALL');
+      await held.complete();
+      expect(await store.claim(key, TERMS)).toEqual({ state: 'done' });
+    }
+  });
+
   it('names a table that is missing', async () => {
     const { store, key } = await setUp({ table: 'absent', createTable: false });
     await expect(store.claim(key, TERMS)).rejects.toThrow(/"absent" does not exist\. Create it/);

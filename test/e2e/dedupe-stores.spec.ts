@@ -448,6 +448,8 @@ describe('PostgresDedupeStore', () => {
     const { store, claim, pool } = await claimAndWrite();
     await claim.complete();
     await until(() => pool.idleCount === pool.totalCount);
+    // Each connection prepares the claim once.
+    await (await claimed(store, newKey())).complete();
     const sent = jest.spyOn(pg.Client.prototype, 'query');
     cleanUps.push(() => sent.mockRestore());
     await (await claimed(store, newKey())).complete();
