@@ -10,10 +10,12 @@ import { Workspace } from './workspace.js';
 const DEBIAN_ROOT = '/usr/lib/postgresql';
 
 /**
- * Starts a private PostgreSQL on a free loopback port. Its data is thrown away, so it does not wait for the disk.
- * @returns {Promise<{ url: string, stop: () => Promise<void> }>}
+ * Starts a private PostgreSQL on a free loopback port. Its data is thrown away, so by default it does not wait for the
+ * disk. `kill` ends it with no checkpoint, as a crash does, and `start` brings it back on the same port.
+ * @param {{ fsync?: boolean }} [options]
+ * @returns {Promise<{ url: string } & Record<'stop' | 'kill' | 'start', () => Promise<void>>>}
  */
-export async function startPostgres() {
+export async function startPostgres({ fsync = false } = {}) {
   const found = await findPrograms({
     name: 'postgresql',
     version: '18',
@@ -41,10 +43,24 @@ export async function startPostgres() {
 
     const account = ['--username=postgres', `--pwfile=${passwordFile}`, '--auth=scram-sha-256'];
     await workspace.run(join(programs, 'initdb'), ['-D', 'data', '--encoding=UTF8', '--no-sync', ...account], options);
-    const settings = [`--listen_addresses=${LOOPBACK}`, `--port=${port}`, '--unix_socket_directories=', '--fsync=off'];
-    const server = workspace.spawn(join(programs, 'postgres'), ['-D', 'data', ...settings], options);
-    await server.until(() => server.output().includes('ready to accept connections'));
-    return { url: `postgres://postgres:${password}@${LOOPBACK}:${port}/postgres`, stop: () => workspace.close() };
+    const settings = [
+      `--listen_addresses=${LOOPBACK}`,
+      `--port=${port}`,
+      '--unix_socket_directories=',
+      `--fsync=${fsync}`,
+    ];
+    const launch = async () => {
+      const child = workspace.spawn(join(programs, 'postgres'), ['-D', 'data', ...settings], options);
+      await child.until(() => child.output().includes('ready to accept connections'));
+      return child;
+    };
+    let server = await launch();
+    return {
+      url: `postgres://postgres:${password}@${LOOPBACK}:${port}/postgres`,
+      stop: () => workspace.close(),
+      kill: () => server.end('SIGQUIT'),
+      start: async () => void (server = await launch()),
+    };
   });
 }
 

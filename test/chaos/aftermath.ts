@@ -1,9 +1,11 @@
 import { connect } from 'amqplib';
 import type { RabbitNode } from '../../scripts/services/rabbitmq.js';
+import type { ChainAudit } from './chain.js';
 import { audit } from './ledger.js';
 import type { Evidence, Sighting } from './ledger.js';
-import { deadQueueOf, QUEUES } from './plan.js';
-import { listQueues, progressOf, until } from './stage.js';
+import { deadQueueOf, ORDERED_QUEUE, QUEUES } from './plan.js';
+import { listQueues, progressOf } from './stage.js';
+import { until } from './until.js';
 import type { Stage } from './stage.js';
 
 /** The broker waits 180 seconds before it sends again a dead letter that was not confirmed. Wait queues use those. */
@@ -11,10 +13,13 @@ const DRAIN_MS = 240_000;
 /** The broker's counts are up to 5 seconds old. */
 const QUIET_MS = 12_000;
 
+const KEEPS_RECORDS = new RegExp(`\\.(notes|waits|trials)$|^${ORDERED_QUEUE}\\.suspect$`);
+
 export interface Aftermath {
   readonly evidence: Evidence;
   /** Work that never finished. */
   readonly stuck: string[];
+  readonly chain: ChainAudit | undefined;
 }
 
 /** Lets the work run out, stops the workers and gathers the evidence. Dead letters are read with plain amqplib. */
@@ -22,6 +27,7 @@ export async function gatherAftermath(stage: Stage, seed: number): Promise<After
   const { producer, workers, database, nodes } = stage;
   const stuck = (await until(() => producer.isDone, DRAIN_MS)) ? [] : ['the producer gets no confirms'];
 
+  await stage.chain?.stopWriting();
   const connection = await connect((nodes[0] as RabbitNode).url);
   const channel = await connection.createChannel();
   const deadLetters: Sighting[] = [];
@@ -43,17 +49,20 @@ export async function gatherAftermath(stage: Stage, seed: number): Promise<After
   let lastActiveAt = 0;
   await until(async () => {
     const counts = [...(await listQueues(stage, 'messages'))];
-    waiting = counts.filter(([, count]) => count !== '0').map(([queue, count]) => `${count} in ${queue}`);
+    waiting = counts
+      .filter(([queue, count]) => count !== '0' && !KEEPS_RECORDS.test(queue))
+      .map(([queue, count]) => `${count} in ${queue}`);
     if (waiting.length || progress !== progressOf(workers)) lastActiveAt = performance.now();
     progress = progressOf(workers);
     if (waiting.length) return false;
     return performance.now() - lastActiveAt > QUIET_MS || audit(await gather()).findings.lost.length === 0;
   }, DRAIN_MS);
 
+  const chain = await stage.chain?.finish(DRAIN_MS);
   await producer.close();
   await Promise.all(workers.map(({ replica }) => replica.stop('SIGTERM')));
   await connection.close();
-  return { evidence: await gather(), stuck: [...stuck, ...waiting] };
+  return { evidence: await gather(), stuck: [...stuck, ...waiting], chain };
 }
 
 function parseOrKeep(text: string): unknown {

@@ -4,8 +4,9 @@ import { connect } from 'amqplib';
 import type { ConfirmChannel } from 'amqplib';
 import { Pool } from 'pg';
 import { BACKOFF_MS, deadQueueOf, EXCHANGE, HEARTBEAT_SECONDS, MAX_RETRIES, ONCE_QUEUE, QUEUES } from './plan.js';
+import { scriptOf } from './plan.js';
 import type { Numbered } from './plan.js';
-import { reportReady, settings, work } from './work.js';
+import { journal, reportReady, settings, work } from './work.js';
 
 const RETRY_MS = 200;
 const QUORUM = { arguments: { 'x-queue-type': 'quorum' } };
@@ -18,7 +19,10 @@ let current: ConfirmChannel | undefined;
 
 async function handle(queue: string, content: Buffer): Promise<void> {
   const body = JSON.parse(content.toString()) as Numbered;
-  let result = await work(queue, body);
+  // A killer would cost it the rest of its window, which is not the flaw that it is here to show.
+  const kills = scriptOf(settings.seed, body.number).fate === 'kills';
+  if (kills) journal.write({ kind: 'killed', at: 0, queue, body });
+  let result = kills ? 'permanent' : await work(queue, body);
   for (let retry = 0; result === 'transient' && retry < MAX_RETRIES; retry++) {
     await sleep(BACKOFF_MS[retry] ?? BACKOFF_MS.at(-1));
     result = await work(queue, body);

@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { RabbitNode } from '../../scripts/services/rabbitmq.js';
-import { diceFor, PUBLISH_TIMEOUT_MS, QUEUES } from './plan.js';
-import { listQueues, progressOf, until } from './stage.js';
+import type { Role } from './chain.js';
+import { diceFor, PUBLISH_TIMEOUT_MS, QUORUM_QUEUES } from './plan.js';
+import { listQueues, progressOf } from './stage.js';
+import { until } from './until.js';
 import type { Route, Stage } from './stage.js';
 
 /** A fault that has chosen its target. */
@@ -17,8 +19,8 @@ interface Blow {
 type Roll = (sides: number) => number;
 
 interface Kind {
-  /** One lane's faults come one after another, so that two nodes are never down. The two lanes overlap. */
-  readonly lane: 'clients' | 'cluster';
+  /** One lane's faults come one after another, so that two nodes are never down. The lanes overlap. */
+  readonly lane: 'clients' | 'cluster' | 'chain';
   /** How many of it there are in a deck. */
   readonly copies: number;
   aim(stage: Stage, roll: Roll): Blow | Promise<Blow>;
@@ -36,6 +38,26 @@ function signal(name: 'SIGKILL' | 'SIGTERM'): Kind['aim'] {
     const strike = (): Promise<void> => replica.stop(name);
     return { target: replica.name, workers: [worker], holdMs: 0, strike, heal: () => replica.start() };
   };
+}
+
+/** The survivor stays, as a replica of the old version does for a while. */
+function rollingDeploy({ workers }: Stage): Blow {
+  const strike = async (): Promise<void> => {
+    for (const { replica } of workers.slice(1)) await replica.stop('SIGTERM').then(() => replica.start());
+  };
+  return { target: 'workers', holdMs: 0, strike };
+}
+
+function killInChain(role: Role): Kind['aim'] {
+  return ({ chain }) => {
+    const replica = chain?.replicas[role];
+    return { target: role, holdMs: 0, strike: () => replica?.stop('SIGKILL'), heal: () => replica?.start() };
+  };
+}
+
+function killDatabase({ chain }: Stage, roll: Roll): Blow {
+  const postgres = chain?.postgres;
+  return { target: 'chain', holdMs: roll(1_500), strike: () => postgres?.kill(), heal: () => postgres?.start() };
 }
 
 function cut(route: Route): Omit<Blow, 'target'> {
@@ -80,7 +102,7 @@ function alarm(stage: Stage, roll: Roll): Blow {
 
 function killNode(role: 'leader' | 'follower'): Kind['aim'] {
   return async (stage, roll) => {
-    const queue = pick(QUEUES, roll);
+    const queue = pick(QUORUM_QUEUES, roll);
     let leader: RabbitNode | undefined;
     const findLeader = async (): Promise<boolean> => {
       const name = (await listQueues(stage, 'leader')).get(queue);
@@ -99,6 +121,7 @@ function killNode(role: 'leader' | 'follower'): Kind['aim'] {
 const KINDS: Record<string, Kind> = {
   SIGKILL: { lane: 'clients', copies: 3, aim: signal('SIGKILL') },
   SIGTERM: { lane: 'clients', copies: 1, aim: signal('SIGTERM') },
+  'rolling deploy': { lane: 'clients', copies: 1, aim: rollingDeploy },
   'cut worker': { lane: 'clients', copies: 2, aim: onWorker(cut) },
   'freeze worker': { lane: 'clients', copies: 1, aim: onWorker(freeze) },
   'cut producer': { lane: 'clients', copies: 1, aim: onProducer(cut) },
@@ -107,6 +130,10 @@ const KINDS: Record<string, Kind> = {
   'memory alarm': { lane: 'cluster', copies: 1, aim: alarm },
   'kill follower': { lane: 'cluster', copies: 1, aim: killNode('follower') },
   'kill leader': { lane: 'cluster', copies: 1, aim: killNode('leader') },
+  'kill writer': { lane: 'chain', copies: 1, aim: killInChain('writer') },
+  'kill biller': { lane: 'chain', copies: 1, aim: killInChain('biller') },
+  'kill shipper': { lane: 'chain', copies: 1, aim: killInChain('shipper') },
+  'kill PostgreSQL': { lane: 'chain', copies: 1, aim: killDatabase },
 };
 
 const DECK = Object.entries(KINDS).flatMap(([name, kind]) =>
@@ -139,9 +166,14 @@ export async function runFaults(stage: Stage, storm: Storm, log: (line: string) 
   const releasedBy = (halves: number): number => Math.round((messages * halves) / (2 * faults));
   const release = (half: number): void => stage.producer.release(releasedBy(half + 1) - releasedBy(half));
 
+  let reached = 0;
+  let lanesAtWork = 3;
   const runLane = async (lane: Kind['lane']): Promise<void> => {
     for (const [index, kind] of dealt.entries()) {
       if (kind.lane !== lane) continue;
+      // The chain's faults are quick, and would otherwise all be over long before the others.
+      if (lane === 'chain') await until(() => reached >= index || lanesAtWork === 1, Infinity);
+      else if (lane === 'clients') reached = index;
       const roll = diceFor(seed, 'fault', index);
       const blow = await kind.aim(stage, roll);
       const { workers = stage.workers } = blow;
@@ -156,7 +188,8 @@ export async function runFaults(stage: Stage, storm: Storm, log: (line: string) 
       await blow.heal?.();
       await sleep(roll(SPACING_MS));
     }
+    lanesAtWork--;
   };
-  await Promise.all([runLane('clients'), runLane('cluster')]);
+  await Promise.all([runLane('clients'), runLane('cluster'), runLane('chain')]);
   return dealt.map(({ name }) => name);
 }

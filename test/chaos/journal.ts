@@ -4,7 +4,9 @@ import { appendFileSync, openSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 
 export interface RunEntry {
-  readonly kind: 'succeeded' | 'failed';
+  readonly kind: 'succeeded' | 'failed' | 'killed';
+  /** Milliseconds on the machine's monotonic clock. */
+  readonly at: number;
   readonly queue: string;
   /** As the handler got it. */
   readonly body: unknown;
@@ -17,19 +19,27 @@ export interface MemoryEntry {
   readonly residentBytes: number;
 }
 
-export type Entry = RunEntry | MemoryEntry;
+/** The steady queue held messages, and started and ended none, for this long. */
+export interface StallEntry {
+  readonly kind: 'stall';
+  readonly ms: number;
+  /** The part of it in which the process stood still for a trial. */
+  readonly trialMs: number;
+}
 
-/** Runs and memory samples have a file each, so that the size of the first shows progress. */
+export type Entry = RunEntry | MemoryEntry | StallEntry;
+
+/** Runs and samples have a file each, so that the size of the first shows progress. */
 export class Journal {
   private readonly runs: number;
-  private readonly memory: number;
+  private readonly samples: number;
 
   constructor(
     private readonly folder: string,
     private readonly worker: string,
   ) {
     this.runs = openSync(this.path('runs'), 'a');
-    this.memory = openSync(this.path('memory'), 'a');
+    this.samples = openSync(this.path('samples'), 'a');
   }
 
   get progress(): number {
@@ -37,7 +47,10 @@ export class Journal {
   }
 
   write(entry: Entry): void {
-    appendFileSync(entry.kind === 'memory' ? this.memory : this.runs, `${JSON.stringify(entry)}\n`);
+    appendFileSync(
+      entry.kind === 'memory' || entry.kind === 'stall' ? this.samples : this.runs,
+      `${JSON.stringify(entry)}\n`,
+    );
   }
 
   readRuns(): RunEntry[] {
@@ -45,7 +58,11 @@ export class Journal {
   }
 
   readMemory(): MemoryEntry[] {
-    return this.read('memory');
+    return this.read<Entry>('samples').filter((entry) => entry.kind === 'memory');
+  }
+
+  readStalls(): StallEntry[] {
+    return this.read<Entry>('samples').filter((entry) => entry.kind === 'stall');
   }
 
   /** Counts a failed run of a message, for all workers, unless it has had its share. */

@@ -1,9 +1,9 @@
 import { describe, expect, it } from '@jest/globals';
 import { audit, memoryTrend } from './ledger.js';
-import { MAX_RETRIES, ONCE_QUEUE, PLAIN_QUEUE, scriptOf } from './plan.js';
+import { MAX_RETRIES, ONCE_QUEUE, ORDERED_QUEUE, PLAIN_QUEUE, scriptOf } from './plan.js';
 
 const seed = 1;
-const scripts = Array.from({ length: 1_000 }, (_, number) => scriptOf(seed, number));
+const scripts = Array.from({ length: 1_400 }, (_, number) => scriptOf(seed, number));
 const find = (queue, fate) => scripts.find((script) => script.queue === queue && script.fate === fate)!;
 const good = find(PLAIN_QUEUE, 'succeeds');
 const once = find(ONCE_QUEUE, 'succeeds');
@@ -54,6 +54,16 @@ describe('the chaos ledger', () => {
     ['the effect of a failed run', once, { failed: 1, effects: 1 }, { lost: 1, effectsNotOnce: 1 }],
   ])('judges %s', (_, script, history, expected) => {
     expect(countsFor(script, history)).toEqual(expected);
+  });
+
+  it('finds a message that overtook an earlier one with its key, and lets a repeat pass', () => {
+    const [a, b] = scripts.filter(({ queue, body }) => queue === ORDERED_QUEUE && body.key === 0);
+    const outOfOrder = (...order) => {
+      const runs = order.map(({ queue, body }, at) => ({ kind: 'succeeded' as const, at, queue, body }));
+      const receipts = scripts.map(() => 'confirmed' as const);
+      return audit({ seed, receipts, runs, deadLetters: [], effects: [] }).findings.outOfOrder.length;
+    };
+    expect([outOfOrder(a, b), outOfOrder(a, b, a), outOfOrder(b, a)]).toEqual([0, 0, 1]);
   });
 
   it('tells a leak from a warm-up and a spike', () => {

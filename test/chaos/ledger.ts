@@ -29,6 +29,7 @@ export interface Findings {
   readonly unexpected: string[];
   readonly wronglyDeadLettered: string[];
   readonly effectsNotOnce: string[];
+  readonly outOfOrder: string[];
 }
 
 export interface Audit {
@@ -37,11 +38,17 @@ export interface Audit {
   readonly duplicates: number;
 }
 
-type Account = Record<'succeeded' | 'failed' | 'dead' | 'effects', number>;
+type Account = Record<'succeeded' | 'failed' | 'killed' | 'dead' | 'effects', number>;
 
 export function audit({ seed, receipts, runs, deadLetters, effects }: Evidence): Audit {
-  const findings: Findings = { lost: [], unexpected: [], wronglyDeadLettered: [], effectsNotOnce: [] };
-  const accounts = receipts.map((): Account => ({ succeeded: 0, failed: 0, dead: 0, effects: 0 }));
+  const findings: Findings = {
+    lost: [],
+    unexpected: [],
+    wronglyDeadLettered: [],
+    effectsNotOnce: [],
+    outOfOrder: overtakers(runs, receipts),
+  };
+  const accounts = receipts.map((): Account => ({ succeeded: 0, failed: 0, killed: 0, dead: 0, effects: 0 }));
   const enter = (column: keyof Account, { queue, body }: Sighting): void => {
     const number = (body as Partial<Numbered> | null)?.number ?? -1;
     const script = scriptOf(seed, number);
@@ -65,12 +72,29 @@ export function audit({ seed, receipts, runs, deadLetters, effects }: Evidence):
     // One that may have arrived is owed the same as any other once it has been seen.
     if (receipt === 'not delivered') note(findings.unexpected);
     else if (!account.succeeded && !account.dead) note(findings.lost);
-    const runsOwed = { succeeds: Infinity, 'always fails': RUNS_OWED, 'fails permanently': 1 }[fate];
-    if (account.dead && account.failed < runsOwed) note(findings.wronglyDeadLettered);
+    const runsOwed = { succeeds: Infinity, 'always fails': RUNS_OWED, 'fails permanently': 1, kills: 1 }[fate];
+    if (account.dead && account.failed + account.killed < runsOwed) note(findings.wronglyDeadLettered);
     if (queue === ONCE_QUEUE && account.effects !== Math.min(account.succeeded, 1)) note(findings.effectsNotOnce);
     duplicates += Math.max(0, account.succeeded + account.dead - 1);
   }
   return { findings, duplicates };
+}
+
+/** Confirmed messages that first succeeded before an earlier one with their key had. */
+function overtakers(runs: readonly RunEntry[], receipts: readonly Receipt[]): string[] {
+  const seen = new Set<number>();
+  const latest = new Map<number, number>();
+  return runs
+    .filter(({ kind }) => kind === 'succeeded')
+    .sort((a, b) => a.at - b.at)
+    .flatMap(({ body }) => {
+      const { number, key } = body as Numbered;
+      if (key === undefined || receipts[number] !== 'confirmed' || seen.has(number)) return [];
+      seen.add(number);
+      const before = latest.get(key) ?? -1;
+      latest.set(key, Math.max(number, before));
+      return before > number ? [`${before} ran before ${number}, both with key ${key}`] : [];
+    });
 }
 
 /** Room for compiled code and bounded caches. */

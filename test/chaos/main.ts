@@ -12,6 +12,7 @@ import { audit, MAX_GROWTH_BYTES, memoryTrend } from './ledger.js';
 import { setStage } from './stage.js';
 
 const EXIT = { passed: 0, usage: 2, failed: 3 };
+const MAX_TRIAL_STALL_MS = 5_000;
 const EXAMPLES_SHOWN = 5;
 
 const USAGE = `Usage: npm run chaos -- [options]
@@ -60,22 +61,32 @@ async function run(options: ReturnType<typeof readOptions>): Promise<number> {
   const folder = mkdtempSync(join(tmpdir(), 'warren-chaos-'));
   log(`seed ${seed}, ${messages} messages, ${options.faults} faults; logs and journals in ${folder}`);
   const program = new URL(acksEarly ? 'early-ack-worker.js' : 'worker.js', import.meta.url);
-  const stage = await setStage(program, seed, folder);
+  const stage = await setStage(program, seed, folder, !acksEarly);
   const faults = await runFaults(stage, options, log);
   log('waiting for the queues to run out');
-  const { evidence, stuck } = await gatherAftermath(stage, seed);
+  const { evidence, stuck, chain } = await gatherAftermath(stage, seed);
   await stage.database.end();
 
   const { findings, duplicates } = audit(evidence);
   const replicas = stage.workers.map(({ replica }) => replica);
   const memory = memoryTrend(replicas[0]?.journal.readMemory() ?? []);
+  const stalls = replicas.flatMap(({ journal }) => journal.readStalls());
+  const longest = (figure: 'ms' | 'trialMs'): number =>
+    Math.max(0, ...stalls.map((stall) => Math.round(stall[figure])));
   const broken = Object.entries({
     lost: findings.lost,
     unexpected: findings.unexpected,
     'wrongly-dead-lettered': findings.wronglyDeadLettered,
     'effects-not-once': findings.effectsNotOnce,
+    'out-of-order': findings.outOfOrder,
+    'chain-not-once': chain?.notOnce ?? [],
+    'held-by-a-trial': stalls
+      .filter(({ trialMs }) => trialMs > MAX_TRIAL_STALL_MS)
+      .map(({ trialMs }) => `${trialMs} ms`),
     stuck,
-    'worker-failures': replicas.flatMap(({ incidents }) => incidents),
+    'worker-failures': [...replicas, ...Object.values(stage.chain?.replicas ?? {})].flatMap(
+      ({ incidents }) => incidents,
+    ),
     'memory-growth': memory.isFlat ? [] : [`${mebibytes(memory.growthBytes)}, over ${mebibytes(MAX_GROWTH_BYTES)}`],
   });
   const table = markdownTable([
@@ -85,6 +96,8 @@ async function run(options: ReturnType<typeof readOptions>): Promise<number> {
     ['handler runs', countEach(evidence.runs.map(({ kind }) => kind))],
     ['dead letters', String(evidence.deadLetters.length)],
     ['effects in PostgreSQL', String(evidence.effects.length)],
+    ['orders in the chain', chain ? `${chain.committed} committed, ${chain.rolledBack} rolled back` : 'none'],
+    ['longest stall of a healthy queue', `${longest('ms')} ms; for a trial, ${longest('trialMs')} ms`],
     ['duplicates', String(duplicates)],
     ['worker-1 live memory, by quarter', mebibytes(...memory.liveBytes)],
     ['worker-1 resident memory, by quarter', mebibytes(...memory.residentBytes)],

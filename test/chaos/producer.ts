@@ -13,6 +13,8 @@ export class Producer {
   readonly receipts: Receipt[] = [];
 
   private readonly publisher: RmqPublisher;
+  /** The latest publish of each order key. The next waits for it, so that their order in the queue is known. */
+  private readonly latest = new Map<number, Promise<unknown>>();
   private nextNumber = 0;
   private confirmed = 0;
   private wanted = 0;
@@ -59,7 +61,9 @@ export class Producer {
     const { queue, body, isRepeated } = scriptOf(this.seed, number);
     const send = (): Promise<Receipt> =>
       this.publisher.publish(EXCHANGE, queue, body, { messageId: String(number) }).then(() => 'confirmed', receiptOf);
-    const receipt = await send();
+    const sending = body.key === undefined ? send() : (this.latest.get(body.key) ?? Promise.resolve()).then(send);
+    if (body.key !== undefined) this.latest.set(body.key, sending);
+    const receipt = await sending;
     this.receipts[number] = receipt;
     if (receipt !== 'confirmed') return;
     if (isRepeated) await send();

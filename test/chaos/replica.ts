@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { openSync } from 'node:fs';
 import { join } from 'node:path';
 import { Journal } from './journal.js';
+import { KILLER_EXIT_CODE } from './plan.js';
 import type { WorkerSettings } from './work.js';
 
 /** Well past the library's own deadlines of 30 seconds to start and 25 to stop. */
@@ -37,7 +38,8 @@ export class Replica {
   }
 
   async stop(signal: 'SIGKILL' | 'SIGTERM'): Promise<void> {
-    await this.starting;
+    // A killer message may end the process meanwhile, and another start is then under way.
+    for (let awaited; awaited !== this.starting; await awaited) awaited = this.starting;
     const { child } = this;
     this.child = this.starting = undefined;
     if (!child) return;
@@ -45,11 +47,12 @@ export class Replica {
     child.kill(signal);
     const [code] = (await once(child, 'exit')) as [number | null];
     clearTimeout(deadline);
-    if (code) this.incidents.push(`${this.name} exited with code ${code} while it was stopping`);
+    if (code && code !== KILLER_EXIT_CODE)
+      this.incidents.push(`${this.name} exited with code ${code} while it was stopping`);
   }
 
   private async launch(): Promise<void> {
-    for (let tries = 0; tries < 3; tries++) {
+    for (let tries = 0; tries < 3; tries += this.child?.exitCode === KILLER_EXIT_CODE ? 0 : 1) {
       const child = fork(this.program, {
         env: { ...process.env, CHAOS_WORKER: JSON.stringify(this.settings) },
         execArgv: ['--expose-gc'],
@@ -62,7 +65,8 @@ export class Replica {
         child.once('message', () => resolve((isReady = true)));
         child.once('exit', (code, signal) => {
           if (this.child !== child) return;
-          this.incidents.push(`${this.name} ended by itself (${signal ?? `code ${code}`})`);
+          if (code !== KILLER_EXIT_CODE)
+            this.incidents.push(`${this.name} ended by itself (${signal ?? `code ${code}`})`);
           if (isReady) this.starting = this.launch();
           resolve(undefined);
         });

@@ -1,10 +1,10 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Client } from 'pg';
 import { startPostgres } from '../../scripts/services/postgres.js';
 import { startProxy } from '../../scripts/services/proxy.js';
 import type { FaultProxy } from '../../scripts/services/proxy.js';
 import { startCluster } from '../../scripts/services/rabbitmq.js';
 import type { RabbitNode } from '../../scripts/services/rabbitmq.js';
+import { Chain } from './chain.js';
 import { Producer } from './producer.js';
 import { Replica } from './replica.js';
 
@@ -18,10 +18,12 @@ export interface Stage {
   readonly workers: readonly { readonly replica: Replica; readonly route: Route }[];
   readonly producer: Producer;
   readonly producerRoute: Route;
+  /** Undefined beside the worker that acks early. */
+  readonly chain: Chain | undefined;
 }
 
 /** Starts a private cluster and database, three workers and the producer. */
-export async function setStage(program: URL, seed: number, folder: string): Promise<Stage> {
+export async function setStage(program: URL, seed: number, folder: string, withChain: boolean): Promise<Stage> {
   const [{ nodes, urls }, { url: postgresUrl }] = await Promise.all([startCluster(3), startPostgres()]);
   const database = new Client({ connectionString: postgresUrl });
   await database.connect();
@@ -42,7 +44,8 @@ export async function setStage(program: URL, seed: number, folder: string): Prom
     producerRoute.map(({ url }) => url),
     seed,
   );
-  return { nodes, database, workers, producer, producerRoute };
+  const chain = withChain ? await Chain.start(urls, seed, folder) : undefined;
+  return { nodes, database, workers, producer, producerRoute, chain };
 }
 
 /** The broker's own view of one property of each queue. */
@@ -56,14 +59,4 @@ export async function listQueues(stage: Stage, property: 'leader' | 'messages'):
 /** Grows with every run of a handler. */
 export function progressOf(workers: Stage['workers']): number {
   return workers.reduce((sum, { replica }) => sum + replica.journal.progress, 0);
-}
-
-/** Resolves to whether the condition came true in time. */
-export async function until(condition: () => boolean | Promise<boolean>, timeoutMs: number): Promise<boolean> {
-  const deadline = performance.now() + timeoutMs;
-  while (!(await condition())) {
-    if (performance.now() > deadline) return false;
-    await sleep(10);
-  }
-  return true;
 }

@@ -8,28 +8,65 @@ import { PermanentError, RmqDelivery, RmqHandler, RmqModule, RmqServer, Transien
 import { PostgresDedupeStore } from 'nestjs-warren/postgres';
 import { Pool } from 'pg';
 import type { PoolClient } from 'pg';
+import { BATCH_QUEUE, CLASSIC_QUEUE, KILLER_QUEUE, LONG_QUEUE, ORDERED_QUEUE, STEADY_QUEUE } from './plan.js';
+import { SHUTDOWN_TIMEOUT_MS, SURVIVOR } from './plan.js';
 import { BACKOFF_MS, EXCHANGE, HEARTBEAT_SECONDS, MAX_RETRIES, ONCE_QUEUE, PLAIN_QUEUE } from './plan.js';
 import type { Numbered } from './plan.js';
-import { reportReady, settings, work } from './work.js';
+import { watchForStalls } from './stalls.js';
+import { reportReady, settings, work, workOnBatch } from './work.js';
+import type { Result } from './work.js';
 
-async function workOrThrow(queue: string, body: Numbered): Promise<void> {
-  const result = await work(queue, body);
+const on = (queue: string): { queue: string; routingKey: string } => ({ queue, routingKey: queue });
+
+async function orThrow(working: Promise<Result>): Promise<void> {
+  const result = await working;
   if (result === 'transient') throw new TransientError('failed as planned');
   if (result === 'permanent') throw new PermanentError('refused as planned');
 }
 
 @Controller()
 class ChaosController {
-  @RmqHandler({ queue: PLAIN_QUEUE, routingKey: PLAIN_QUEUE })
+  @RmqHandler(on(PLAIN_QUEUE))
   async plain(@Payload() body: Numbered): Promise<void> {
-    await workOrThrow(PLAIN_QUEUE, body);
+    await orThrow(work(PLAIN_QUEUE, body));
   }
 
   /** The effect comes first, so that every failure and every kill has something to roll back. */
-  @RmqHandler({ queue: ONCE_QUEUE, routingKey: ONCE_QUEUE, dedupe: true, annotate: true, concurrency: 12 })
+  @RmqHandler({ ...on(ONCE_QUEUE), dedupe: true, annotate: true, concurrency: 12 })
   async once(@Payload() body: Numbered, @Ctx() delivery: RmqDelivery): Promise<void> {
     await delivery.transaction<PoolClient>().query('INSERT INTO effects VALUES ($1)', [body.number]);
-    await workOrThrow(ONCE_QUEUE, body);
+    await orThrow(work(ONCE_QUEUE, body));
+  }
+
+  @RmqHandler({ ...on(ORDERED_QUEUE), orderBy: ({ key }: Numbered) => key })
+  ordered(body: Numbered): Promise<void> {
+    return orThrow(work(ORDERED_QUEUE, body));
+  }
+
+  @RmqHandler({ ...on(BATCH_QUEUE), batch: { size: 5, waitMs: 20 }, validate: false })
+  batch(bodies: Numbered[]): Promise<void> {
+    return orThrow(workOnBatch(BATCH_QUEUE, bodies));
+  }
+
+  /** No waits: while the queue's one node is down, the broker would keep what comes due for three minutes. */
+  @RmqHandler({ ...on(CLASSIC_QUEUE), queueType: 'classic', backoffMs: 0 })
+  classic(body: Numbered): Promise<void> {
+    return orThrow(work(CLASSIC_QUEUE, body));
+  }
+
+  @RmqHandler(on(LONG_QUEUE))
+  long(body: Numbered): Promise<void> {
+    return orThrow(work(LONG_QUEUE, body));
+  }
+
+  @RmqHandler({ ...on(KILLER_QUEUE), enabled: settings.name !== SURVIVOR })
+  killers(body: Numbered): Promise<void> {
+    return orThrow(work(KILLER_QUEUE, body));
+  }
+
+  @RmqHandler(on(STEADY_QUEUE))
+  steady(body: Numbered): Promise<void> {
+    return orThrow(work(STEADY_QUEUE, body));
   }
 }
 
@@ -38,6 +75,7 @@ class ChaosController {
     RmqModule.forRoot({
       url: settings.urls,
       heartbeatSeconds: HEARTBEAT_SECONDS,
+      shutdownTimeoutMs: SHUTDOWN_TIMEOUT_MS,
       defaults: { exchange: EXCHANGE, maxRetries: MAX_RETRIES, backoffMs: BACKOFF_MS },
       dedupeStore: new PostgresDedupeStore(new Pool({ connectionString: settings.postgresUrl, max: 15 })),
     }),
@@ -53,4 +91,5 @@ const app = await NestFactory.createMicroservice<AsyncMicroserviceOptions>(Chaos
 });
 app.enableShutdownHooks();
 await app.listen();
+watchForStalls(app.get(RmqServer));
 reportReady();
