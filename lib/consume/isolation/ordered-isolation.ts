@@ -114,9 +114,11 @@ export class OrderedIsolation implements Isolation {
   /** Attempts that an earlier process made while the message kept its place. */
   private restoreProgress(delivery: Delivery, fingerprint: string): void {
     const progress = this.log.progressOf(fingerprint);
-    if (progress && progress.attempts >= delivery.past.attempts) {
-      delivery.past = { ...delivery.past, ...progress, hasWaited: true, mayHaveFailed: false };
-    }
+    const { past } = delivery;
+    if (!progress || progress.attempts < past.attempts) return;
+    // A failure that this process remembers is stale once another has gone further.
+    const failure = progress.attempts === past.attempts ? past.failure : undefined;
+    delivery.past = { ...past, ...progress, failure, hasWaited: true, mayHaveFailed: false };
   }
 
   private readingOf({ job, fingerprint }: Unread): Suspect {
@@ -130,8 +132,7 @@ export class OrderedIsolation implements Isolation {
     const id = past.attempts === 0 ? fingerprint : `${fingerprint}/${past.attempts}`;
     const interruptions = Math.max(this.log.interruptionsOf(id), past.interruptions);
     const suspect = { job, id, interruptions };
-    if (past.failure) return this.host.proceed(job);
-    if (interruptions < SINGLE_FROM) return this.running.run(() => this.runBesideOthers(suspect));
+    if (interruptions < SINGLE_FROM || past.failure) return this.running.run(() => this.runBesideOthers(suspect));
     await this.single.run(async () => {
       job.runsSingly = true;
       if (interruptions < TRIAL_FROM) await this.runBesideOthers(suspect);
