@@ -25,7 +25,7 @@ export function AsyncApiView({ route }: { route: Route }): VNode {
     <>
       <div class="heading">
         <h1>AsyncAPI</h1>
-        <p class="muted">The messages that this app handles, and their schemas</p>
+        <p class="muted">The messages that this app receives and sends, and their schemas</p>
       </div>
       <Failure problem={problem} retry={reload} />
       {!problem && (

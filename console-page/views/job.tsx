@@ -37,7 +37,7 @@ export function JobNotice({
   if (isRunning(job)) {
     const cancel = (): void => task.run(() => command('cancel', target, { job: id }).then(onCancel));
     return (
-      <>
+      <div class="stack pinned">
         <Notice tone="info" title={`${running} ${messages}`} detail={`${number(done)} done. Started by ${user}.`}>
           <progress value={done} max={total} aria-label={running} />
           <button onClick={cancel} disabled={state === 'cancelling'}>
@@ -45,7 +45,7 @@ export function JobNotice({
           </button>
         </Notice>
         <Failure problem={task.problem} />
-      </>
+      </div>
     );
   }
   if (isDismissed) return null;
