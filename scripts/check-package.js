@@ -63,7 +63,7 @@ async function pack() {
 /** @param {string} tarball */
 async function lint(tarball) {
   const files = (await run(clone, ['tar', '-tzf', tarball])).trim().split('\n');
-  const isProduct = /^package\/(dist\/(esm|cjs)\/.+|package\.json|LICENSE|(README|CHANGELOG)\.md)$/;
+  const isProduct = /^package\/(dist\/(esm|cjs|console-page)\/.+|package\.json|LICENSE|(README|CHANGELOG)\.md)$/;
   const strays = files.filter((file) => !isProduct.test(file) || /[./-](spec|test)[./]/.test(file));
   assert.deepEqual(strays, [], `The tarball has files that are not the product: ${strays.join(', ')}`);
   await run(clone, ['node_modules/.bin/publint', '--strict', tarball]);
