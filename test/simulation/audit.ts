@@ -90,7 +90,7 @@ function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Ac
 function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): void {
   const { plan, kills, disturbances, closed } = account;
   const runs = account.runs.filter((run) => !wasCutOff(run));
-  const { maxRetries, batch, brake, orderBy } = plan.queue.options;
+  const { maxRetries, batch, brake } = plan.queue.options;
   // A fault between a copy and its ack leaves two of a message, each with its own allowance.
   const twins = plan.copies + disturbances;
   const mostCrashes = canBeTriedAlone(account) ? MAX_CRASHES : MAX_CRASHES_BY_COUNT;
@@ -101,9 +101,7 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
 
   const losesItsChannel = isKiller(plan) || plan.behaviour === 'blocks' || plan.behaviour === 'overstays';
   const deferrals = plan.behaviour.startsWith('defers') ? Math.ceil(MAX_DEFER_MS / plan.retryAfterMs!) + 1 : 0;
-  // An ordered queue defers in the process, and the next process starts that afresh.
-  const deferring = deferrals * (orderBy ? 1 + closed : 1);
-  const attempts = maxRetries + 1 + deferring + (losesItsChannel ? mostCrashes : 0);
+  const attempts = maxRetries + 1 + deferrals + (losesItsChannel ? mostCrashes : 0);
   // A failed batch is taken apart, and its members run again.
   const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
   const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
