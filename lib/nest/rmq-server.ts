@@ -5,7 +5,7 @@ import { Link } from '../broker/link.js';
 import { Registry } from '../consume/registry.js';
 import type { MessageContract, MessageSchema, OutputOf } from '../contract/define-message.js';
 import type { BatchOptions } from '../options/handler-options.js';
-import type { RmqServerEvents } from '../telemetry/events.js';
+import type { EventOf, RmqServerEvents } from '../telemetry/events.js';
 import { topologyOf } from '../consume/topology-of.js';
 import { definitionsOf } from '../topology/definitions.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
@@ -118,11 +118,13 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
   }
 
   /** Returns a function that removes the listener. */
-  on<Name extends keyof RmqServerEvents, Listener extends RmqServerEvents[Name] = RmqServerEvents[Name]>(
+  on<Name extends keyof RmqServerEvents>(event: Name, listener: (event: EventOf<Name>) => unknown): () => void;
+  on<Name extends keyof RmqServerEvents, Listener extends RmqServerEvents[Name]>(
     event: Name,
     listener: Listener,
-  ): () => void {
-    return this.runtime.reporter.on(event, listener);
+  ): () => void;
+  on<Name extends keyof RmqServerEvents>(event: Name, listener: unknown): () => void {
+    return this.runtime.reporter.on(event, listener as RmqServerEvents[Name]);
   }
 
   /** The amqplib connection that consumes. A reconnect replaces it. */
