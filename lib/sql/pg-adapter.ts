@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import { hasMethods, isIdleInTransaction, parametersOf, TRANSACTION_PROBE } from './adapter.js';
 import type { IsolationLevel, SqlAdapter } from './adapter.js';
 import { PgSession, rowsOf, type PostgresClient } from './pg-session.js';
@@ -8,7 +9,7 @@ export interface PostgresPool {
   readonly options: { readonly max?: number };
   connect(): Promise<PostgresClient>;
   query(text: string, values?: string[]): Promise<unknown>;
-  on(event: 'error' | 'acquire', listener: (value: never) => void): unknown;
+  on(event: 'error', listener: (error: Error) => void): unknown;
 }
 
 export function isPool(value: unknown): value is PostgresPool {
@@ -56,6 +57,6 @@ export function surviveLostConnections(pool: PostgresPool): void {
     if (!watched.has(source)) source.on('error', () => {});
     watched.add(source);
   };
-  if (!watched.has(pool)) pool.on('acquire', ignoreErrors);
+  if (!watched.has(pool)) (pool as PostgresPool & EventEmitter).on('acquire', ignoreErrors);
   ignoreErrors(pool);
 }
