@@ -72,11 +72,6 @@ export function unwrap({ content, properties }: Pick<Message, 'content' | 'prope
   return { original, dueAt: Number(dueAt) || 0, attempts: Number(headers[HEADER.attempts]) || 0 };
 }
 
-/** The message that a waiting one will be published as. */
-export function restore(message: Pick<Message, 'content' | 'properties'>): Outgoing | undefined {
-  return unwrap(message)?.original;
-}
-
 function pick(headers: Headers, reserved: boolean): Headers {
   return Object.fromEntries(Object.entries(headers).filter(([name]) => RESERVED.test(name) === reserved));
 }

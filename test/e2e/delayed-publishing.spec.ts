@@ -2,6 +2,7 @@ import { describe, expect, it } from '@jest/globals';
 import { RmqRecordBuilder } from '@nestjs/microservices';
 import { lastValueFrom } from 'rxjs';
 import { RmqDeadLetters } from '../../lib/index.js';
+import { WAIT_LADDER_MS } from '../../lib/policy/waits.js';
 import { compile } from '../support/app.js';
 import { brokerUrl, json, openBroker, openProxy } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
@@ -171,6 +172,14 @@ describe('a delayed publish', () => {
 });
 
 describe('a delayQueue', () => {
+  it('is in definitions() with its wait queues and its dead letters', async () => {
+    const { server } = await compile([], { delayQueue: 'later', declare: false });
+    const { queues, bindings } = server.definitions();
+    const names = ['later', 'later.dead', ...WAIT_LADDER_MS.map((ms) => `later.wait.${ms}`)];
+    expect(queues.map(({ name }) => name)).toEqual(names);
+    expect(bindings).toMatchObject([{ source: 'later.dead', destination: 'later.dead' }]);
+  });
+
   it("stops start-up where it is missing and may not be declared, or is somebody else's queue", async () => {
     const broker = await openBroker();
     const delayQueue = broker.name();
