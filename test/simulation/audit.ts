@@ -144,7 +144,8 @@ function checkRate(queue: QueuePlan, ledger: Ledger, { latencyMs }: Schedule): v
   const { max, perMs, key } = rateLimit;
   // The answers of the stores take a time that varies, so starts can bunch by that much.
   const allowed = max + 1 + Math.floor((20 * latencyMs * max) / perMs);
-  const runs = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue).flatMap(({ runs }) => runs);
+  const all = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue).flatMap(({ runs }) => runs);
+  const runs = all.filter(({ wasHeldUp }) => !wasHeldUp);
   for (const { account, startedAt } of runs) {
     const sharing = runs.filter((run) => !key || run.account.plan.key === account.plan.key);
     const count = sharing.filter((run) => run.startedAt >= startedAt && run.startedAt < startedAt + perMs).length;

@@ -36,6 +36,8 @@ export interface Run {
   /** Steps rise with each start and end, also within one instant. */
   readonly startStep: number;
   readonly startedAt: number;
+  /** A blocked event loop delayed its start. */
+  readonly wasHeldUp: boolean;
   endStep?: number;
   endedAt?: number;
   /** The wait that its error asked for. */
@@ -105,7 +107,8 @@ export class Ledger implements BrokerObserver {
   }
 
   start(account: Account, actor: Actor, closing: Run['closing']): Run {
-    const run = { account, actor, closing, startStep: ++this.steps, startedAt: this.loop.now };
+    const wasHeldUp = actor.blockedUntil >= this.loop.now;
+    const run = { account, actor, closing, wasHeldUp, startStep: ++this.steps, startedAt: this.loop.now };
     account.runs.push(run);
     return run;
   }
