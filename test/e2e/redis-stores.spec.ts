@@ -58,7 +58,7 @@ describe.each(rateStores)('every rate limit store: $name', ({ open }) => {
   it('books nothing when it refuses, and says when to come back', async () => {
     const [store, key] = [await open(), rateKey()];
     await store.reserve(key, ONE_A_MINUTE, 1, 0);
-    for (const _ of range(3)) {
+    for (let tries = 0; tries < 3; tries++) {
       const { startsInMs, nextInMs } = await store.reserve(key, ONE_A_MINUTE, 5, 100);
       expect([startsInMs, Math.round(nextInMs / MINUTE)]).toEqual([[], 1]);
     }

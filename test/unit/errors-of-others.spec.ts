@@ -58,15 +58,18 @@ describe('masking', () => {
     'ssh://git@a.example:22',
   ])('leaves %s whole', (text) => expect(printable(text)).toBe(text));
 
-  it.each(['secret', 'p@ss#1', '1234', '12ab#c', 'a:b,c;d', `it's"x`, 'a?b=c', '%2F', 'pässword'])('hides %s', (password) => {
-    for (const shape of [
-      'amqp://app:#@broker',
-      'redis://:#@cache:6379/0',
-      'postgres://app@server:#@db?mail=b@c.example',
-      '{"url":"amqps://first.last:#@broker","to":"b@c.example"}',
-      'amqp:\\/\\/app:#@broker,b@c.example',
-    ]) {
-      expect(printable(shape.replace('#', password))).toBe(shape.replace('#', '***'));
-    }
-  });
+  it.each(['secret', 'p@ss#1', '1234', '12ab#c', 'a:b,c;d', `it's"x`, 'a?b=c', '%2F', 'pässword'])(
+    'hides %s',
+    (password) => {
+      for (const shape of [
+        'amqp://app:#@broker',
+        'redis://:#@cache:6379/0',
+        'postgres://app@server:#@db?mail=b@c.example',
+        '{"url":"amqps://first.last:#@broker","to":"b@c.example"}',
+        'amqp:\\/\\/app:#@broker,b@c.example',
+      ]) {
+        expect(printable(shape.replace('#', password))).toBe(shape.replace('#', '***'));
+      }
+    },
+  );
 });
