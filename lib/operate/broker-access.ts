@@ -6,7 +6,6 @@ import type { LinkSettings } from '../broker/link.js';
 import { show } from '../common/schema.js';
 import { asOperationError, OperationError } from './operation-error.js';
 
-/** Starts a connection of its own for operations, so that they disturb no consumer or publisher of the app. */
 export async function startLink(link: Link): Promise<Link> {
   try {
     await link.start();
@@ -18,6 +17,7 @@ export async function startLink(link: Link): Promise<Link> {
   }
 }
 
+/** Operations have connections of their own, so that they disturb no consumer or publisher of the app. */
 export function operatorLink(driver: Driver, settings: LinkSettings, purpose: Link['purpose']): Link {
   return new Link(driver, { ...settings, connectionName: `${settings.connectionName} dead letters` }, purpose);
 }

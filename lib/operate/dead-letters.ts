@@ -98,7 +98,7 @@ export class DeadLetters {
   /** Sends them to `queue` alone, with a fresh retry budget. Those that fail again meanwhile are not taken twice. */
   replay(queue: string, options: ReplayOptions = {}): Promise<ReplayResult> {
     return this.operate(queue, options, replaySchema, async (session) => {
-      await session.broker.require(queue);
+      await session.requireQueue();
       const selection = await Selection.open(session, options);
       if (options.dryRun) return { matched: await selection.count(), replayed: 0, problems: [] };
       const replay = new Replay(session, selection, await session.sender(), options);
@@ -112,7 +112,7 @@ export class DeadLetters {
       throw new TypeError('payload must be a string or a Buffer; pass an object through JSON.stringify');
     }
     const { matched, problems } = await this.operate(queue, options, mendSchema, async (session) => {
-      await session.broker.require(queue);
+      await session.requireQueue();
       const filter = { ...options, fingerprints: [fingerprint] };
       const selection = await Selection.open(session, filter);
       const mend = (letter: DeadLetter): DeadLetter => ({ ...letter, ...withPayload(letter.properties, payload) });

@@ -48,7 +48,7 @@ export async function sendProbe(sender: Sender, queue: string): Promise<string |
 }
 
 /**
- * Hands the probe back `times` times, then removes it. False means that the queue has deleted it on the way. Other
+ * Hands the probe back `times` times, then removes it. True means that the queue has deleted it on the way. Other
  * messages that come first stay held on `channel`.
  */
 export async function isLimitedWithin(

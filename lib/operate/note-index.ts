@@ -1,7 +1,7 @@
 import { decodeNotes, encodeNotes, NOTES_PER_MESSAGE } from '../notes/note.js';
 import type { Note } from '../notes/note.js';
 import { notesName } from '../wire/format.js';
-import { isForbidden } from './operation-error.js';
+import { unlessForbidden } from './operation-error.js';
 import { QueueReader } from './queue-reader.js';
 import type { Receipt } from './queue-reader.js';
 import type { Session } from './session.js';
@@ -85,7 +85,7 @@ export class NoteIndex {
 
   /** Notes that share a message with a spent one are written again first. */
   private async deleteSpent(): Promise<void> {
-    const { reader, session, spent } = this;
+    const { reader, spent } = this;
     if (!reader?.isOpen || spent.size === 0) return;
     const touched = this.messages.filter(({ notes }) => notes.some((note) => spent.has(note)));
     const rest = touched.flatMap(({ notes }) => notes.filter((note) => !spent.has(note)));
@@ -124,9 +124,4 @@ export class NoteIndex {
     if (!this.frames.has(frames)) this.frames.set(frames, frames);
     return this.frames.get(frames);
   }
-}
-
-function unlessForbidden(error: unknown): undefined {
-  if (isForbidden(error)) return undefined;
-  throw error;
 }

@@ -37,6 +37,12 @@ export function isForbidden(error: unknown): boolean {
   return replyCodeOf(error) === ACCESS_REFUSED || /ACCESS.REFUSED/.test(String((error as Error | undefined)?.message));
 }
 
+/** For `catch`, where a refused permission only means that there is no answer. */
+export function unlessForbidden(error: unknown): undefined {
+  if (isForbidden(error)) return undefined;
+  throw error;
+}
+
 export function asOperationError(cause: unknown): OperationError {
   if (cause instanceof OperationError) return cause;
   if (isForbidden(cause)) {

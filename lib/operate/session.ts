@@ -4,7 +4,7 @@ import { Sender } from '../publish/sender.js';
 import type { SenderSettings } from '../publish/sender.js';
 import { deadName } from '../wire/format.js';
 import { BrokerAccess, operatorLink, startLink } from './broker-access.js';
-import { asOperationError, OperationError } from './operation-error.js';
+import { asOperationError, OperationError, unlessForbidden } from './operation-error.js';
 import type { DeadLetterWork } from './options.js';
 import { QueueLock } from './queue-lock.js';
 
@@ -65,6 +65,11 @@ export class Session {
   /** On a second connection, since a resource alarm stalls every ack on a connection that has published. */
   sender(): Promise<Sender> {
     return (this.openedSender ??= startLink(this.writing).then((link) => new Sender(link, this.settings)));
+  }
+
+  /** RabbitMQ 4.3 may not let the account ask. A missing queue then shows at the first send. */
+  async requireQueue(): Promise<void> {
+    await this.broker.require(this.queue).catch(unlessForbidden);
   }
 
   requireDeadQueue(): Promise<QueueCounts> {

@@ -8,7 +8,7 @@ import { WAIT_LADDER_MS } from '../policy/waits.js';
 import { deadName, dueName, SINGLE_ACTIVE_CONSUMER, suspectName, waitName, workArguments } from '../wire/format.js';
 import { fitsShortString } from '../wire/sendable.js';
 import { BrokerAccess, operatorLink } from './broker-access.js';
-import { isForbidden, OperationError } from './operation-error.js';
+import { OperationError, unlessForbidden } from './operation-error.js';
 import { checkOptions, statusSchema } from './options.js';
 import type { StatusOptions } from './options.js';
 
@@ -92,11 +92,9 @@ export class StatusMonitor {
   /** The counts of a queue that may not exist yet, or that the account may not ask about. */
   private async optional(broker: BrokerAccess, queue: string): Promise<QueueCounts | undefined> {
     if (!fitsShortString(queue) || performance.now() < (this.missingUntil.get(queue) ?? 0)) return undefined;
-    const counts = await broker.counts(queue).catch((error: unknown) => {
-      if (!isForbidden(error)) throw error;
-    });
+    const counts = await broker.counts(queue).catch(unlessForbidden);
     if (!counts) this.missingUntil.set(queue, performance.now() + MISSING_FOR_MS);
-    return counts ?? undefined;
+    return counts;
   }
 
   /** The steps that consumers have recorded. */
@@ -114,7 +112,7 @@ export class StatusMonitor {
         for (const digits of record.content.toString().match(/\d{1,15}/g) ?? []) steps.add(Number(digits));
       }
     } catch (error) {
-      if (!isForbidden(error)) throw error;
+      unlessForbidden(error);
     } finally {
       // That hands the records back.
       await channel.close();

@@ -6,6 +6,7 @@ import { PermanentError, RmqDeadLetters } from '../../lib/index.js';
 import { startRabbit } from '../../scripts/services/rabbitmq.js';
 import { handler, startWorker } from '../support/app.js';
 import { openBroker, openProxy } from '../support/broker.js';
+import { cleanUp } from '../support/cleanup.js';
 import { ids, named, pausedScan, seeded, warren } from '../support/dead-letters.js';
 import { range, waitFor } from '../support/wait.js';
 
@@ -150,4 +151,14 @@ describe('a limited account', () => {
     await waitFor(() => logs.some((line) => line.includes(`${queue}.notes`)));
     expect(await module.get(RmqDeadLetters).list(queue)).toMatchObject({ total: 5, unannotated: 5 });
   });
+});
+
+it('lists and purges during a resource alarm', async () => {
+  const { broker, letters, queue, dead } = await seed(20, 'q');
+  await node.ctl('set_vm_memory_high_watermark', '0');
+  cleanUp(() => node.ctl('set_vm_memory_high_watermark', '0.6'));
+  await waitFor(async () => (await node.ctl('eval', 'rabbit_alarm:get_alarms().')).includes('memory'));
+  expect((await letters.list(queue)).total).toBe(20);
+  expect(await letters.purge(queue, { limit: 5 })).toMatchObject({ purged: 5 });
+  expect(await broker.count(dead)).toBe(15);
 });
