@@ -63,8 +63,9 @@ export class RmqOutbox {
     if (!isRecord(transaction) || isContract(transaction)) {
       throw new TypeError('outbox.publish takes a transaction first, and then what publisher.publish takes.');
     }
+    const identity = this.relay.store.identify(transaction);
     const row = this.rowOf(args);
-    await this.writer.write(transaction, row);
+    await this.writer.write(transaction, identity, row);
     return (await row).messageId;
   }
 

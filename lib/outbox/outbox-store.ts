@@ -98,6 +98,8 @@ export interface Turn {
 export interface OutboxStore {
   /** Whether this process sends the rows. */
   readonly isRelayed: boolean;
+  /** Something that is the same for the handles of one transaction and for no others, where that can be told. */
+  identify(transaction: object): unknown;
   /** Writes through the caller's transaction, in the given order. Gives that transaction's id, for `poll`. */
   add(transaction: unknown, rows: readonly NewRow[], now: number): Promise<string>;
   /** Deletes the delayed rows with that message id, and says whether there was one. */

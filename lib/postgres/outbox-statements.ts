@@ -35,7 +35,8 @@ const MAX_ANNOUNCED_ROWS = 64;
 export const EVERY_KEY = 0;
 export const READ_ROWS = 1_000;
 const READ_BYTES = 4 * 1024 * 1024;
-const PROMOTED_ROWS = 5_000;
+/** Less than a turn sends, so that rows which a full queue keeps refusing leave room for others. */
+const PROMOTED_ROWS = 2_000;
 /** After this, the server ends the turn of a relay that has frozen. */
 const IDLE_TURN_MS = 15_000;
 

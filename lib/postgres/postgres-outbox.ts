@@ -46,6 +46,10 @@ export class PostgresOutbox implements OutboxStore {
     this.isRelayed = relay;
   }
 
+  identify(transaction: object): unknown {
+    return this.database.adapter.identify?.(transaction);
+  }
+
   add(transaction: unknown, rows: readonly NewRow[], now: number): Promise<string> {
     const given = rows.map(({ key, messageId, dueAt, envelope, body }) => ({
       key: key && escapeText(key),

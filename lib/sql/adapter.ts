@@ -21,6 +21,8 @@ export interface SqlAdapter<Handle = unknown, Options = unknown> {
   /** Finishes the sentence "Pass ...", for a caller who gave something other than a transaction. */
   readonly expectedHandle: string;
   isTransaction(handle: unknown): boolean | Promise<boolean>;
+  /** An object of the transaction's own. The handle itself may be a proxy for whichever one is current. */
+  identify?(handle: Partial<Handle>): unknown;
   /** Runs one statement in the transaction, or on the pool where there is none. `parameter` is its `$1`. */
   query(handle: Handle | undefined, text: string, parameter?: string): Promise<Row[]>;
   /** The library's own options for a transaction. With no level, the library's default holds. */

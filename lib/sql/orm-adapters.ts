@@ -40,6 +40,7 @@ export function typeorm(dataSource: ClientWith<'createQueryRunner'>): SqlAdapter
     claimLimit: claimLimitOf(extra?.max ?? poolSize),
     expectedHandle: 'the EntityManager that dataSource.transaction() gives its callback',
     isTransaction: (handle?: TypeOrmManager) => (handle?.queryRunner ?? handle)?.isTransactionActive === true,
+    identify: ({ queryRunner }) => queryRunner,
     query: (manager, text, parameter) => (manager ?? db).query(text, parametersOf(parameter)),
     optionsFor: (level) => levelOption(level?.toUpperCase()),
     transaction: ({ isolationLevel }, work) => db.transaction(isolationLevel, work),
@@ -98,6 +99,7 @@ export function drizzle(database: ClientWith<'execute'>): SqlAdapter {
     isTransaction: (tx: DrizzleDatabase) =>
       hasMethods(tx, 'rollback', 'execute') &&
       (isIdleInTransaction(connectionOf(tx)) || isInTransaction(tx.execute(TRANSACTION_PROBE))),
+    identify: ({ session }) => session,
     async query(tx, sql, parameter) {
       const compiled = { toQuery: () => ({ sql, params: parametersOf(parameter) }) };
       const result = await (tx ?? db).execute({ getSQL: () => compiled });
@@ -117,6 +119,7 @@ interface KyselyTransactionBuilder {
 
 interface Kysely {
   readonly isTransaction: boolean;
+  getExecutor(): unknown;
   executeQuery(query: object): Promise<{ rows: Row[] }>;
   transaction(): KyselyTransactionBuilder;
 }
@@ -129,6 +132,7 @@ export function kysely(instance: ClientWith<'executeQuery'>, options?: PoolSizeO
     claimLimit: claimLimitOf(poolSizeIn(options, 'kysely')),
     expectedHandle: 'the transaction that db.transaction().execute() gives its callback',
     isTransaction: (handle?: Kysely) => handle?.isTransaction === true,
+    identify: (trx) => trx.getExecutor?.(),
     async query(trx, sql, parameter) {
       const query = { kind: 'RawNode', sqlFragments: [sql], parameters: [] };
       const compiled = { sql, parameters: parametersOf(parameter), query, queryId: { queryId: 'warren' } };
@@ -143,6 +147,7 @@ interface MikroOrmManager {
   readonly config: { get(name: 'pool'): { max?: number } | undefined };
   fork(): MikroOrmManager;
   isInTransaction(): boolean;
+  getTransactionContext(): unknown;
   execute(text: string, parameters: string[], method: 'all'): Promise<Row[]>;
   transactional(work: Work<MikroOrmManager>, options: LevelOption): Promise<unknown>;
 }
@@ -156,6 +161,7 @@ export function mikroOrm(orm: ClientWith<'fork'> | { readonly em: ClientWith<'fo
     claimLimit: claimLimitOf(em.config.get('pool')?.max),
     expectedHandle: 'the EntityManager that em.transactional() gives its callback',
     isTransaction: (handle) => hasMethods(handle, 'isInTransaction') && (handle as MikroOrmManager).isInTransaction(),
+    identify: (tx) => tx.getTransactionContext?.(),
     // A fork keeps out of whatever transaction is ambient.
     query: (tx, text, parameter) => (tx ?? em.fork()).execute(text.replace('$1', '?'), parametersOf(parameter), 'all'),
     optionsFor: levelOption,

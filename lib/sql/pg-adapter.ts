@@ -28,6 +28,7 @@ export function pgAdapter(pool: PostgresPool): SqlAdapter<PostgresClient, Isolat
       const client = handle as PostgresClient;
       return isIdleInTransaction(client) || isInTransaction(client.query(TRANSACTION_PROBE));
     },
+    identify: (client) => (client as { connection?: unknown }).connection,
     query: (client, text, parameter) =>
       (client && PgSession.of(client))?.query(text, parameter) ??
       (client ?? pool).query(text, parametersOf(parameter)).then(rowsOf),

@@ -1,4 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { claimBatch } from '../../lib/dedupe/claim-batch.js';
 import { drizzle, kysely, mikroOrm, PostgresDedupeStore, prisma, typeorm } from '../../lib/postgres/index.js';
@@ -192,6 +193,24 @@ describe.each(orms)('the outbox on $name', ({ open }) => {
     expect([await broker.count(queue), await database.effects(kept), await database.effects(undone)]).toEqual([
       0, 1, 0,
     ]);
+  });
+
+  it('keeps transactions apart that share a handle for whichever is current', async () => {
+    const { orm, outbox, broker, queue } = await setUp();
+    const [current, allOpen] = [new AsyncLocalStorage<any>(), latch()];
+    const member = (tx, name) => (typeof tx[name] === 'function' ? tx[name].bind(tx) : tx[name]);
+    const shared = orm.ambient ?? new Proxy({}, { get: (_, name) => member(current.getStore(), name) });
+    let opened = 0;
+    const work = async (n) => {
+      if (++opened === 4) allOpen.open();
+      await allOpen.opened;
+      await Promise.all([n, n + 10].map((payload) => outbox.publish(shared, '', queue, payload)));
+      if (n % 2) throw new Error('undo');
+    };
+    await Promise.allSettled(range(4).map((n) => orm.transaction((tx) => current.run(tx, work, n))));
+    await outbox.flush();
+    expect(await broker.count(queue)).toBe(4);
+    expect(new Set((await broker.take(queue, 4)).map(json))).toEqual(new Set([0, 10, 2, 12]));
   });
 
   it('cancels, parks, lists, retries and discards', async () => {
