@@ -7,11 +7,11 @@ export const SINGLE_FROM = 3;
 /** It is on trial: no other event starts in the process. */
 export const TRIAL_FROM = 4;
 /** Twice, since the first can be a kill that had nothing to do with it. */
-export const FATAL_DEATHS_ALONE = 2;
+const FATAL_DEATHS_ALONE = 2;
 /** A message that outlives its trials runs beside others, so it takes more deaths than one of those can cause. */
 const FATAL_DEATHS_BESIDE_OTHERS = 6;
 /** The bound for a message whose trials leave no record. */
-const MAX_INTERRUPTIONS = 20;
+const MAX_INTERRUPTIONS = 40;
 
 /** From this count of deliveries on, a message is kept clear of the queue's delivery limit, which AMQP does not show. */
 export const NEAR_DELIVERY_LIMIT = 5;

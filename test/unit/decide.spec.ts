@@ -93,5 +93,5 @@ it('convicts on two deaths alone, and says so where it has only a count to go by
   expect(reasonToConvict(6, { alone: 1, crowded: 1, late: 0 })).toContain('also when it ran alone');
   expect(reasonToConvict(10, { alone: 0, crowded: 1, late: 5 })).toContain('found by its count');
   expect([reasonToConvict(9, undefined), reasonToConvict(10, undefined)]).toEqual([undefined, expect.any(String)]);
-  expect(reasonToConvict(20, { alone: 0, crowded: 0, late: 0 })).toContain('found by its count');
+  expect(reasonToConvict(40, { alone: 0, crowded: 0, late: 0 })).toContain('found by its count');
 });

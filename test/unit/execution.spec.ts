@@ -101,7 +101,7 @@ describe('ProcessGate', () => {
     const [gate, running, seen] = [new ProcessGate(), { isEvent: true, wasInterrupted: false }, []];
     gate.onStart(running, 0);
     const run = async (isAlone) => void seen.push(isAlone, starts(gate));
-    const holding = gate.hold({ yieldsToSlowTrials: false, run, onCompany: async () => {} });
+    const holding = gate.hold({ run, onCompany: async () => {} });
     await turn();
     expect(seen).toEqual([]);
     gate.onEnd(running);

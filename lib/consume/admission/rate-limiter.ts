@@ -95,9 +95,10 @@ export class RateLimiter implements Admission {
     for (let failures = 0; line.jobs.length > 0 && !signal.aborted;) {
       let waitMs: number;
       try {
+        const askedAt = performance.now();
         const { startsInMs, nextInMs } = await this.store.reserve(line.key, line.rate, line.jobs.length, HORIZON_MS);
         failures = 0;
-        slot = await this.startAt(line, startsInMs, slot, signal);
+        slot = await this.startAt(line, startsInMs, askedAt, slot, signal);
         if (startsInMs.length > 0 || signal.aborted) continue;
         if (nextInMs > (line.sharesWindow ? MAX_SHARED_WAIT_MS : MAX_HOLD_MS)) this.postponeAll(line, nextInMs);
         waitMs = Math.max(1, nextInMs - HORIZON_MS / 2);
@@ -116,11 +117,12 @@ export class RateLimiter implements Admission {
   private async startAt(
     line: Line,
     startsInMs: readonly number[],
+    askedAt: number,
     slot: Slot | undefined,
     signal: AbortSignal,
   ): Promise<Slot | undefined> {
     const bookedAt = performance.now();
-    const toleranceMs = Math.max(LATENESS_MS, 0.9 * gapOf(line.rate));
+    const toleranceMs = Math.max(LATENESS_MS, 0.9 * gapOf(line.rate) - (bookedAt - askedAt));
     for (const ms of startsInMs) {
       const earlyMs = bookedAt + ms - performance.now();
       if (earlyMs > 0) await sleep(Math.ceil(earlyMs), signal);

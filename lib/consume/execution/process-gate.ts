@@ -16,8 +16,6 @@ export interface Running {
 }
 
 export interface Trial {
-  /** It waits for as long as earlier trials run, as a crash would count against those. Any other waits briefly. */
-  readonly yieldsToSlowTrials: boolean;
   /** `isAlone` is false where another interrupted message is still running. */
   run(isAlone: boolean): Promise<void>;
   /** Others are about to start beside it. */
@@ -54,6 +52,10 @@ export class ProcessGate {
   private current: Trial | undefined;
   private slowTrials = 0;
   private restUntil = 0;
+
+  get hasTrials(): boolean {
+    return this.current !== undefined || this.slowTrials > 0;
+  }
 
   mayStart(isEvent: boolean, wasInterrupted: boolean): boolean {
     return wasInterrupted ? !this.isHolding && this.moves === 0 : !this.isHolding || !isEvent;
@@ -105,13 +107,13 @@ export class ProcessGate {
   }
 
   async trialsEnded(): Promise<void> {
-    await this.changes.until(() => !this.current && this.slowTrials === 0);
+    await this.changes.until(() => !this.hasTrials);
   }
 
-  /** Runs trials one at a time, each with the process as quiet as it gets in a bounded time. */
+  /** Runs a trial with the process as quiet as it gets in a bounded time, and after the one before if that ends soon. */
   async hold(trial: Trial): Promise<void> {
-    const isFree = (): boolean => !this.current && !(trial.yieldsToSlowTrials && this.slowTrials > 0);
-    const latest = trial.yieldsToSlowTrials ? Infinity : performance.now() + MAX_TURN_WAIT_MS;
+    const isFree = (): boolean => !this.current;
+    const latest = performance.now() + MAX_TURN_WAIT_MS;
     while (!isFree()) {
       if (await this.changes.until(isFree, latest - performance.now())) continue;
       await atMost(RECORD_MS, this.current?.onCompany() ?? Promise.resolve());

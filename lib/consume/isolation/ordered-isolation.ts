@@ -93,9 +93,10 @@ export class OrderedIsolation implements Isolation {
   private async readSuspect(): Promise<void> {
     const next = this.unread.shift() as Unread;
     const suspect = this.readingOf(next);
-    if (suspect.interruptions < TRIAL_FROM) await this.gate.holdEnded().then(() => this.read([next]));
-    else if (await this.trials.convictIfGuilty(suspect)) await this.log.forget(suspect.id);
-    else await this.trials.hold(suspect, () => this.read([next]).then(() => this.log.save()));
+    if (suspect.interruptions < TRIAL_FROM) return this.gate.holdEnded().then(() => this.read([next]));
+    const finding = await this.trials.judge(suspect);
+    if (finding === 'convicted') return this.log.forget(suspect.id);
+    await this.trials.hold(suspect, finding, () => this.read([next]).then(() => this.log.save()));
   }
 
   private async read(group: readonly Unread[]): Promise<void> {
@@ -135,9 +136,10 @@ export class OrderedIsolation implements Isolation {
     if (interruptions < SINGLE_FROM || past.failure) return this.running.run(() => this.runBesideOthers(suspect));
     await this.single.run(async () => {
       job.runsSingly = true;
-      if (interruptions < TRIAL_FROM) await this.runBesideOthers(suspect);
-      else if (await this.trials.convictIfGuilty(suspect)) await this.log.forget(id);
-      else await this.trials.run(suspect, (work) => this.logged(suspect, work));
+      if (interruptions < TRIAL_FROM) return this.runBesideOthers(suspect);
+      const finding = await this.trials.judge(suspect);
+      if (finding === 'convicted') return this.log.forget(id);
+      await this.trials.run(suspect, finding, (work) => this.logged(suspect, work));
     });
   }
 

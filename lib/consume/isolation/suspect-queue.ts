@@ -80,10 +80,11 @@ export class SuspectQueue implements Isolation {
     if (!delivery.isHeld) return this.host.leave(job);
     if (interruptions >= TRIAL_FROM) {
       const suspect = { job, id: idOf(delivery), interruptions };
-      if (await this.trials.convictIfGuilty(suspect)) return;
-      // It is likely to kill again, and nothing but other suspects waits for it.
-      if (interruptions > TRIAL_FROM) await this.gate.interruptedEnded();
-      return this.trials.run(suspect);
+      const finding = await this.trials.judge(suspect);
+      if (finding === 'convicted') return;
+      // Nothing but other suspects waits for it here, so it can wait for a process that is truly quiet.
+      if (finding === 'likely') await this.gate.interruptedEnded();
+      return this.trials.run(suspect, finding);
     }
     const ended = job.ended();
     job.runsSingly = true;

@@ -1,6 +1,6 @@
 import { reasonOf } from '../../common/reason.js';
 import { atMost, backoffMs, sleep } from '../../common/timing.js';
-import { FATAL_DEATHS_ALONE } from '../../policy/suspicion.js';
+import { TRIAL_FROM } from '../../policy/suspicion.js';
 import type { Deaths } from '../../policy/suspicion.js';
 import { compose } from '../../publish/compose.js';
 import type { Sender } from '../../publish/sender.js';
@@ -51,7 +51,7 @@ export class TrialRecord {
         const deaths = { alone: 0, crowded: 0, late: 0 };
         for (const kind of kinds.values()) deaths[kind]++;
         // Another replica may be reading just now, and holding some.
-        if (kinds.size >= FATAL_DEATHS_ALONE || tries === READ_TRIES) return deaths;
+        if (kinds.size >= interruptions - TRIAL_FROM || tries === READ_TRIES) return deaths;
         await sleep(backoffMs(0));
       }
     } catch {

@@ -1,6 +1,6 @@
-import { FATAL_DEATHS_ALONE, reasonToConvict, TRIAL_FROM } from '../../policy/suspicion.js';
+import { reasonToConvict, TRIAL_FROM } from '../../policy/suspicion.js';
 import type { Reporter } from '../../telemetry/reporter.js';
-import type { Job } from '../admission/job.js';
+import type { Job, Slot } from '../admission/job.js';
 import type { ProcessGate } from '../execution/process-gate.js';
 import type { IsolationHost } from './isolation.js';
 import type { TrialRecord } from './trial-record.js';
@@ -11,6 +11,9 @@ export interface Suspect {
   readonly id: string;
   readonly interruptions: number;
 }
+
+/** A `likely` suspect has died on trial. It waits for all other trials to end, as its crash would count against them. */
+export type Finding = 'untried' | 'likely' | 'convicted';
 
 /** Wraps the part of a trial in which the message is at work. */
 export type Observer = (work: () => Promise<void>) => Promise<void>;
@@ -28,29 +31,33 @@ export class Trials {
     private readonly reporter: Reporter,
   ) {}
 
-  /** Resolves to whether it was dead-lettered. */
-  async convictIfGuilty({ job, id, interruptions }: Suspect): Promise<boolean> {
-    if (interruptions < TRIAL_FROM + FATAL_DEATHS_ALONE) return false;
-    const reason = reasonToConvict(interruptions, await this.record.deathsOf(id, interruptions));
-    if (reason === undefined) return false;
+  /** Looks at a suspect's earlier trials, and dead-letters it if they are enough. */
+  async judge({ job, id, interruptions }: Suspect): Promise<Finding> {
+    if (interruptions === TRIAL_FROM) return 'untried';
+    const deaths = await this.record.deathsOf(id, interruptions);
+    const reason = reasonToConvict(interruptions, deaths);
+    if (reason === undefined) return !deaths || Object.values(deaths).some(Boolean) ? 'likely' : 'untried';
     await this.gate.move(async () => {
       await this.host.convict(job, reason);
       await job.delivery.channel.verdictsArrived();
     });
-    return true;
+    return 'convicted';
   }
 
   /** Tries the job's handler. Resolves when the job has ended, or has left without a run. */
-  async run(suspect: Suspect, observe: Observer = (work) => work()): Promise<void> {
+  async run(suspect: Suspect, finding: Finding, observe: Observer = (work) => work()): Promise<void> {
     const { job } = suspect;
     const left = job.ended();
-    if (hasDiedOnTrial(suspect.interruptions)) await this.gate.trialsEnded();
-    // Before the process stands still, or it might do so for nothing but the queue's own slow handlers.
-    const reserving = this.host.reserve();
-    const slot = await Promise.race([reserving, left]);
-    if (!slot) return void reserving.then((late) => late.release());
+    // The slot comes first, or the process might stand still for nothing but the queue's own slow handlers.
+    let slot = await this.slotUnless(left);
+    while (slot && finding === 'likely' && this.gate.hasTrials) {
+      slot.release();
+      await this.gate.trialsEnded();
+      slot = await this.slotUnless(left);
+    }
+    if (!slot) return;
     let isUsed = false;
-    await this.hold(suspect, () =>
+    await this.hold(suspect, finding, () =>
       observe(async () => {
         if (!job.delivery.isHeld) return;
         isUsed = job.isOnTrial = job.runsSingly = true;
@@ -67,10 +74,11 @@ export class Trials {
   }
 
   /** Does any `work` on a suspect as a trial. */
-  hold({ job: { delivery }, id, interruptions }: Suspect, work: () => Promise<void>): Promise<void> {
+  async hold({ job, id, interruptions }: Suspect, finding: Finding, work: () => Promise<void>): Promise<void> {
+    const { delivery } = job;
     const event = { queue: this.queue, messageId: delivery.messageId };
-    return this.gate.hold({
-      yieldsToSlowTrials: hasDiedOnTrial(interruptions),
+    while (finding === 'likely' && this.gate.hasTrials) await this.gate.trialsEnded();
+    await this.gate.hold({
       onCompany: () => this.record.write({ id, interruptions, kind: 'late' }),
       run: async (isAlone) => {
         if (!delivery.isHeld) return;
@@ -85,8 +93,12 @@ export class Trials {
       },
     });
   }
-}
 
-function hasDiedOnTrial(interruptions: number): boolean {
-  return interruptions > TRIAL_FROM;
+  private async slotUnless(left: Promise<void>): Promise<Slot | undefined> {
+    const reserving = this.host.reserve();
+    const slot = await Promise.race([reserving, left]);
+    if (slot) return slot;
+    void reserving.then((late) => late.release());
+    return undefined;
+  }
 }

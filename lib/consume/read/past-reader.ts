@@ -46,6 +46,8 @@ export class PastReader {
     const most = isSuspectQueue ? Infinity : Math.max(SUSPECT_FROM, past.interruptions);
     return {
       ...past,
+      // A run that is known to lose its channel will have done so on the replicas that have had it since.
+      attempts: past.attempts + (past.failure ? shown : 0),
       interruptions: Math.min(past.interruptions + shown, most),
       mayHaveFailed: past.mayHaveFailed || (!known && showsNack(message, kind)),
     };
