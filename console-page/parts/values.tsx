@@ -73,22 +73,3 @@ export function Tiles({ tiles }: { tiles: readonly Tile[] }): VNode {
     </dl>
   );
 }
-
-interface TickProps<T> {
-  label: string;
-  items: readonly T[];
-  ticks: ReadonlySet<T>;
-  tick: (items: readonly T[], isTicked: boolean) => void;
-}
-
-/** The checkbox of one row, or of all rows on a page. */
-export function Tick<T>({ label, items, ticks, tick }: TickProps<T>): VNode {
-  return (
-    <input
-      type="checkbox"
-      aria-label={label}
-      checked={items.every((item) => ticks.has(item))}
-      onChange={(event) => tick(items, event.currentTarget.checked)}
-    />
-  );
-}

@@ -19,7 +19,8 @@ import { LetterDrawer } from './letter.js';
 import { Letters } from './letters.js';
 import { CountTiles } from './queues.js';
 
-const BUSY_POLL_MS = 250;
+const FIRST_POLL_MS = 100;
+const BUSY_POLL_MS = 400;
 
 interface Props {
   session: Session;
@@ -39,7 +40,7 @@ export function DeadLettersView({ session, route, live }: Props): VNode {
   const listing = useRemote(
     opening.isStale ? undefined : JSON.stringify(input),
     () => read('letters', target, input),
-    (data) => (data && isBusy(data) ? BUSY_POLL_MS : POLL_MS),
+    nextPollMs,
   );
   const task = useTask();
   const [change, setChange] = useState<Change>();
@@ -154,6 +155,11 @@ export function DeadLettersView({ session, route, live }: Props): VNode {
 
 function isBusy({ scan, job }: Listing): boolean {
   return scan.state === 'reading' || (!!job && isRunning(job));
+}
+
+function nextPollMs(listing: Listing | undefined): number {
+  if (!listing || !isBusy(listing)) return POLL_MS;
+  return listing.scan.listed ? BUSY_POLL_MS : FIRST_POLL_MS;
 }
 
 function ScanAge({ scan }: { scan: ScanState }): VNode {

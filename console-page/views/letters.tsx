@@ -3,8 +3,8 @@ import type { Filter, Listing, Selection } from '../../lib/console/protocol.js';
 import { count, number } from '../format.js';
 import { useTicks } from '../hooks.js';
 import { Icon } from '../parts/icon.js';
+import { MessageTable } from '../parts/message-table.js';
 import { Empty } from '../parts/states.js';
-import { Tick, Time } from '../parts/values.js';
 import { go, hrefOf } from '../route.js';
 import type { Route } from '../route.js';
 import { Actions } from './confirm-change.js';
@@ -46,46 +46,24 @@ export function Letters({ listing, route, filter, ...actions }: Props): VNode {
         </h2>
         <Actions selection={selection} reason={reason} {...actions} />
       </header>
-      <table class="letters">
-        <thead>
-          <tr>
-            <th class="tick">
-              <Tick label="Select this page" items={rows.map(({ row }) => row)} ticks={ticks} tick={tick} />
-            </th>
-            <th>Message</th>
-            <th>Reason</th>
-            <th class="number">Attempts</th>
-            <th class="when" aria-sort={isNewestFirst ? 'descending' : 'ascending'}>
-              <a href={hrefOf({ ...route, order: isNewestFirst ? undefined : 'newest', page: undefined })}>
-                Failed {isNewestFirst ? '↓' : '↑'}
-              </a>
-            </th>
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map(({ row, fingerprint, id, routingKey, reason, attempts, deadAt, preview }) => (
-            <tr key={row} class={`linked ${ticks.has(row) ? 'chosen' : ''}`}>
-              <td class="tick">
-                <Tick label={`Select ${id ?? 'this message'}`} items={[row]} ticks={ticks} tick={tick} />
-              </td>
-              <th scope="row">
-                <div class="line">
-                  <a href={hrefOf({ ...route, message: fingerprint })}>{id ?? 'No id'}</a>
-                  {routingKey && <span class="tag">{routingKey}</span>}
-                </div>
-                <code>{preview}</code>
-              </th>
-              <td class="reason">
-                <span class="clamp">{reason}</span>
-              </td>
-              <td class="number">{attempts}</td>
-              <td class="when">
-                <Time at={deadAt} />
-              </td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
+      <MessageTable
+        rows={rows.map((letter) => ({
+          ...letter,
+          key: letter.row,
+          name: letter.id || 'No id',
+          href: hrefOf({ ...route, message: letter.fingerprint }),
+          tag: letter.routingKey,
+          at: letter.deadAt,
+        }))}
+        timeHeading={
+          <a href={hrefOf({ ...route, order: isNewestFirst ? undefined : 'newest', page: undefined })}>
+            Failed {isNewestFirst ? '↓' : '↑'}
+          </a>
+        }
+        order={isNewestFirst ? 'descending' : 'ascending'}
+        ticks={ticks}
+        tick={tick}
+      />
       {matched > pageSize && (
         <footer>
           <span class="muted grow">

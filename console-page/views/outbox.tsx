@@ -6,8 +6,9 @@ import { count, date, duration, number } from '../format.js';
 import { useRemote, useTicks, useTitle } from '../hooks.js';
 import { Confirm, Dialog } from '../parts/dialog.js';
 import { Icon } from '../parts/icon.js';
+import { MessageTable } from '../parts/message-table.js';
 import { Empty, Failure, Loading, Notice } from '../parts/states.js';
-import { FieldList, PayloadText, Tick, Tiles, Time } from '../parts/values.js';
+import { FieldList, PayloadText, Tiles } from '../parts/values.js';
 import { go, hrefOf } from '../route.js';
 import type { Route } from '../route.js';
 
@@ -105,43 +106,19 @@ export function OutboxView({ session, route }: { session: Session; route: Route 
               </div>
             )}
           </header>
-          <table class="letters">
-            <thead>
-              <tr>
-                <th class="tick">
-                  <Tick label="Select all" items={ids} ticks={ticks} tick={tick} />
-                </th>
-                <th>Message</th>
-                <th>Reason</th>
-                <th class="number">Attempts</th>
-                <th class="when">Saved</th>
-              </tr>
-            </thead>
-            <tbody>
-              {rows.map(({ id, messageId = id, exchange, routingKey, reason, attempts, addedAt }) => (
-                <tr key={id} class={`linked ${ticks.has(id) ? 'chosen' : ''}`}>
-                  <td class="tick">
-                    <Tick label={`Select ${messageId}`} items={[id]} ticks={ticks} tick={tick} />
-                  </td>
-                  <th scope="row">
-                    <div class="line">
-                      <a href={hrefOf({ ...route, message: String(id) })}>{messageId}</a>
-                    </div>
-                    <code>
-                      {exchange || '(default)'} → {routingKey}
-                    </code>
-                  </th>
-                  <td class="reason">
-                    <span class="clamp">{reason}</span>
-                  </td>
-                  <td class="number">{attempts}</td>
-                  <td class="when">
-                    <Time at={addedAt} />
-                  </td>
-                </tr>
-              ))}
-            </tbody>
-          </table>
+          <MessageTable
+            rows={rows.map((row) => ({
+              ...row,
+              key: row.id,
+              name: row.messageId || `Row ${row.id}`,
+              href: hrefOf({ ...route, message: String(row.id) }),
+              preview: `${row.exchange || '(default)'} → ${row.routingKey}`,
+              at: row.addedAt,
+            }))}
+            timeHeading="Saved"
+            ticks={ticks}
+            tick={tick}
+          />
           {rows.length < parked && (
             <footer>
               {after && (

@@ -57,7 +57,7 @@ class Sessions {
   private readonly user = loginName();
   /** Browsers keep cookies by host, so two consoles need two names. */
   private readonly cookie: string;
-  /** Compared as digests, so that the time a comparison takes tells nothing. */
+  /** Compared as digests, so that the time that a comparison takes tells nothing. */
   private readonly tokens = new Set<string>();
   private secret = '';
 
