@@ -7,7 +7,7 @@ describe('the simulation', () => {
   });
 
   it('gives a seed the same trace, whatever ran before it', async () => {
-    const traceOf = (output) => output.slice(output.indexOf('Seed 9\n')).replace(/\(at .*|.* schedules failed.*/g, '');
+    const traceOf = (output) => output.slice(output.indexOf('Seed 9\n')).replace(/.* schedules failed.*/, '');
     const [alone, later] = await Promise.all([
       simulate('--seed', '9', '--trace'),
       simulate('--from', '7', '--schedules', '3', '--trace'),

@@ -87,7 +87,7 @@ function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Ac
   return failures > 0 && (plan.behaviour === 'fails-permanently' || failures + lost > plan.queue.options.maxRetries);
 }
 
-function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): void {
+function checkBounds(account: Account, ledger: Ledger, { profile, replicas }: Schedule): void {
   const { plan, kills, disturbances, closed } = account;
   const runs = account.runs.filter((run) => !wasCutOff(run));
   const { maxRetries, batch, brake } = plan.queue.options;
@@ -101,7 +101,9 @@ function checkBounds(account: Account, ledger: Ledger, { profile }: Schedule): v
 
   const losesItsChannel = isKiller(plan) || plan.behaviour === 'blocks' || plan.behaviour === 'overstays';
   const deferrals = plan.behaviour.startsWith('defers') ? Math.ceil(MAX_DEFER_MS / plan.retryAfterMs!) + 1 : 0;
-  const attempts = maxRetries + 1 + deferrals + (losesItsChannel ? mostCrashes : 0);
+  // Only the replica that lost its channel knows that the run failed, so each of the others may repeat that attempt.
+  const repeats = losesItsChannel && !isKiller(plan) ? (replicas + 1) * (maxRetries + 1) : 0;
+  const attempts = maxRetries + 1 + deferrals + Math.max(losesItsChannel ? mostCrashes : 0, repeats);
   // A failed batch is taken apart, and its members run again.
   const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
   const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
@@ -145,7 +147,7 @@ function checkRate(queue: QueuePlan, ledger: Ledger, { latencyMs }: Schedule): v
   // The answers of the stores take a time that varies, so starts can bunch by that much.
   const allowed = max + 1 + Math.floor((20 * latencyMs * max) / perMs);
   const all = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue).flatMap(({ runs }) => runs);
-  const runs = all.filter(({ wasHeldUp }) => !wasHeldUp);
+  const runs = all.filter(({ isUnpaced }) => !isUnpaced);
   for (const { account, startedAt } of runs) {
     const sharing = runs.filter((run) => !key || run.account.plan.key === account.plan.key);
     const count = sharing.filter((run) => run.startedAt >= startedAt && run.startedAt < startedAt + perMs).length;

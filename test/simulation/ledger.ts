@@ -36,8 +36,8 @@ export interface Run {
   /** Steps rise with each start and end, also within one instant. */
   readonly startStep: number;
   readonly startedAt: number;
-  /** A blocked event loop delayed its start. */
-  readonly wasHeldUp: boolean;
+  /** No rate limit governs its start: it is a trial, or a blocked event loop has delayed it. */
+  readonly isUnpaced: boolean;
   endStep?: number;
   endedAt?: number;
   /** The wait that its error asked for. */
@@ -57,6 +57,7 @@ export function wasCutOff({ account, startedAt, endedAt = Infinity, closing }: R
 /** All that happened to one message. */
 export class Account {
   readonly runs: Run[] = [];
+  readonly onTrialIn = new Set<Actor>();
   /** Runs that failed by its own doing, or that it made impossible to finish. */
   failures = 0;
   readonly kills: { readonly wasAlone: boolean }[] = [];
@@ -107,8 +108,8 @@ export class Ledger implements BrokerObserver {
   }
 
   start(account: Account, actor: Actor, closing: Run['closing']): Run {
-    const wasHeldUp = actor.blockedUntil >= this.loop.now;
-    const run = { account, actor, closing, wasHeldUp, startStep: ++this.steps, startedAt: this.loop.now };
+    const isUnpaced = account.onTrialIn.has(actor) || actor.blockedUntil >= this.loop.now;
+    const run = { account, actor, closing, isUnpaced, startStep: ++this.steps, startedAt: this.loop.now };
     account.runs.push(run);
     return run;
   }
@@ -139,7 +140,12 @@ export class Ledger implements BrokerObserver {
     }
   }
 
-  suspected(sign: string): void {
+  trial(actor: Actor, messageId = '', isOn: boolean): void {
+    this.accounts.get(messageId)?.onTrialIn[isOn ? 'add' : 'delete'](actor);
+    this.suspected(`${messageId} was put on trial`);
+  }
+
+  private suspected(sign: string): void {
     if (this.schedule.profile === 'graceful') this.violate('suspect', `with stops and pauses alone, ${sign}`);
   }
 }

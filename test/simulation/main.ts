@@ -15,6 +15,8 @@ const { values } = parseArgs({
     from: { type: 'string', default: '1' },
     seed: { type: 'string' },
     trace: { type: 'boolean', default: false },
+    /** Shows where an uncaught error was thrown. */
+    stacks: { type: 'boolean', default: false },
     /** Draws only what the first release can run. */
     basic: { type: 'boolean', default: false },
     /** How many failing seeds to list for each check. */
@@ -29,8 +31,8 @@ async function main(): Promise<void> {
   if (!Number.isInteger(first) || !Number.isInteger(count) || count < 1) throw new Error('Give whole numbers');
   installEnvironment();
   const library = loadLibrary(resolve(values.lib));
-  // Stacks cost much of the time, and only a single seed shows them.
-  if (!values.seed) Error.stackTraceLimit = 0;
+  // Stacks cost much of the time, and the library writes them into its notes, which must not differ between runs.
+  if (!values.stacks) Error.stackTraceLimit = 0;
 
   let simulation!: Simulation;
   process.on('uncaughtException', (error) => {

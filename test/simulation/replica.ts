@@ -85,7 +85,7 @@ export class Replica implements Actor {
     const driver = this.driver();
     const log = (line: unknown): void => trace?.write(`LOG ${String(line)}`);
     const reporter = new library.Reporter({ log, warn: log, error: log });
-    reporter.on('trial' as 'handled', (event) => ledger.suspected(`there was a trial: ${JSON.stringify(event)}`));
+    reporter.on('trial', ({ messageId, isOn }) => ledger.trial(this, messageId, isOn));
     this.link = new library.Link(driver, settings, 'consume');
     reporter.watch(this.link);
     this.producer = producerOf(library, driver, settings, reporter);

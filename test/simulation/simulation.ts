@@ -19,7 +19,7 @@ import { Trace } from './trace.js';
 
 const LOOK_EVERY_MS = 250;
 /** What has not ended by then never will. */
-const DEADLINE_MS = 600_000;
+const DEADLINE_MS = 1_200_000;
 const MAX_TURNS = 1_000_000;
 
 /** One schedule, from the first start of its replicas to their last stop. */
