@@ -4,7 +4,7 @@ import type { Classifier } from '../policy/classify.js';
 import type { Sender } from '../publish/sender.js';
 import type { RateLimitStore } from '../rate-limit/rate-limit-store.js';
 import type { Reporter } from '../telemetry/reporter.js';
-import type { ReadingRules } from './body-reader.js';
+import type { ReadingRules } from './read/body-reader.js';
 
 /** What the queues of one broker share. */
 export interface Services extends ReadingRules {

@@ -1,5 +1,5 @@
-import { BodyReader } from '../consume/body-reader.js';
-import type { ReadingRules } from '../consume/body-reader.js';
+import { BodyReader } from '../consume/read/body-reader.js';
+import type { ReadingRules } from '../consume/read/body-reader.js';
 import type { Registry } from '../consume/registry.js';
 import { reasonOf } from '../common/reason.js';
 import type { MessageSchema } from '../contract/define-message.js';

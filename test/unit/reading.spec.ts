@@ -1,6 +1,6 @@
 import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from '@jest/globals';
-import { BodyReader } from '../../lib/consume/body-reader.js';
+import { BodyReader } from '../../lib/consume/read/body-reader.js';
 import { decodeBody } from '../../lib/wire/body.js';
 import { canCopy, copyOf } from '../../lib/wire/copy.js';
 import { fingerprintOf, historyOf } from '../../lib/wire/history.js';

@@ -1,5 +1,5 @@
 import type { Handler } from '../attempt/attempt.js';
-import type { Reading } from '../body-reader.js';
+import type { Reading } from '../read/body-reader.js';
 import type { Delivery } from '../source/delivery.js';
 
 /** What a queue with order, batches or a rate limit has to know of a message before it can start. */

@@ -1,5 +1,5 @@
 import type { Handler } from '../attempt/attempt.js';
-import type { Reading } from '../body-reader.js';
+import type { Reading } from '../read/body-reader.js';
 import { keyOf } from '../read/keys.js';
 import type { Delivery } from '../source/delivery.js';
 import type { Route } from './job.js';

@@ -7,7 +7,7 @@ import type { Job } from '../admission/job.js';
 import { Attempt } from '../attempt/attempt.js';
 import type { Handler, Item } from '../attempt/attempt.js';
 import { Reply } from '../attempt/reply.js';
-import type { BodyReader, Reading } from '../body-reader.js';
+import type { BodyReader, Reading } from '../read/body-reader.js';
 import { attemptOf } from '../read/past-reader.js';
 import type { Delivery } from '../source/delivery.js';
 import { Execution } from './execution.js';

@@ -1,15 +1,15 @@
-import { PermanentError } from '../common/errors.js';
-import type { HandlerSettings } from '../options/handler-options.js';
-import { Router } from '../topology/router.js';
-import { decodeInflated, inflateBody, jsonIn } from '../wire/body.js';
-import type { BodyRules } from '../wire/body.js';
-import { hasEscapedBytes } from '../wire/byte-string.js';
-import { isExactEnvelope, resemblesEnvelope } from '../wire/envelope.js';
-import type { Envelope } from '../wire/envelope.js';
-import { ccKeysOf } from '../wire/history.js';
-import type { Origin } from '../wire/history.js';
-import { NO_HEADERS } from '../wire/message.js';
-import type { Headers, Message } from '../wire/message.js';
+import { PermanentError } from '../../common/errors.js';
+import type { HandlerSettings } from '../../options/handler-options.js';
+import { Router } from '../../topology/router.js';
+import { decodeInflated, inflateBody, jsonIn } from '../../wire/body.js';
+import type { BodyRules } from '../../wire/body.js';
+import { hasEscapedBytes } from '../../wire/byte-string.js';
+import { isExactEnvelope, resemblesEnvelope } from '../../wire/envelope.js';
+import type { Envelope } from '../../wire/envelope.js';
+import { ccKeysOf } from '../../wire/history.js';
+import type { Origin } from '../../wire/history.js';
+import { NO_HEADERS } from '../../wire/message.js';
+import type { Headers, Message } from '../../wire/message.js';
 
 export interface ReadingRules extends BodyRules {
   /** Nest's own spelling of a pattern as a string. */
