@@ -4,6 +4,10 @@ export type Verdict = 'ack' | 'requeue' | 'reject';
 export class Unsettled<Delivery> {
   private readonly byTag = new Map<number, Delivery>();
 
+  get all(): Delivery[] {
+    return [...this.byTag.values()];
+  }
+
   /** Tags must rise. */
   add(tag: number, delivery: Delivery): void {
     this.byTag.set(tag, delivery);
@@ -22,7 +26,7 @@ export class Unsettled<Delivery> {
   }
 
   clear(): Delivery[] {
-    const all = [...this.byTag.values()];
+    const { all } = this;
     this.byTag.clear();
     return all;
   }

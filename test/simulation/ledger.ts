@@ -63,6 +63,8 @@ export class Account {
   readonly kills: { readonly wasAlone: boolean }[] = [];
   /** The broker has confirmed its publish. */
   isAccepted = false;
+  /** It has killed or blocked a process, or a fault has ended one of its trials. */
+  isImplicated = false;
   /** For a delayed publish. */
   dueAt = 0;
   /** Kills from outside that struck while it ran alone. */
@@ -121,7 +123,11 @@ export class Ledger implements BrokerObserver {
   /** A fault has struck `actor`. Its `culprit` gets no allowance for it. */
   disturb(actor: Actor, culprit?: Account): void {
     const struck = [...this.unsettled].filter((delivery) => delivery.actor === actor).map((d) => this.accountOf(d));
-    for (const account of struck) if (account && account !== culprit) account.disturbances++;
+    for (const account of struck) {
+      if (account && account !== culprit) account.disturbances++;
+      if (account?.onTrialIn.has(actor)) account.isImplicated = true;
+    }
+    if (culprit) culprit.isImplicated = true;
   }
 
   delivered(delivery: Delivery): void {

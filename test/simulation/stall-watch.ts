@@ -49,8 +49,8 @@ export class StallWatch {
     // Only one replica is served by an ordered queue, and it may be one that is paused or stopping.
     const isOffered = ready && (!queue.options.orderBy || (!out.length && replicas.every((r) => this.isOn(queue, r))));
     const accounts = held.map((delivery) => ledger.accountOf(delivery)!);
-    // A message that has killed may have to wait for the trials of others.
-    const hasWork = isOffered || accounts.some(({ kills }) => !kills.length);
+    // An implicated message may have to wait for the trials of others.
+    const hasWork = isOffered || accounts.some(({ isImplicated }) => !isImplicated);
     if (!hasWork || !this.isOn(queue, replica)) return false;
 
     const isRunning = [...replica.workload.running].some(({ account, startedAt }) => {
@@ -63,8 +63,8 @@ export class StallWatch {
       accounts.some(
         ({ failures, runs }) => failures || runs.some((run) => queue.options.dedupe || run.outcome === 'deferred'),
       );
-    // There, all that is behind a killer waits with it.
-    const awaitsTrial = queue.options.orderBy && accounts.some(({ kills }) => kills.length > 0);
+    // There, all that is behind an implicated message waits with it.
+    const awaitsTrial = queue.options.orderBy && accounts.some(({ isImplicated }) => isImplicated);
     return !isRunning && !waitsInPlace && !awaitsTrial;
   }
 

@@ -16,6 +16,7 @@ interface Delivery {
   readonly queue: MemoryQueue;
   readonly entry: Entry;
   readonly consumer: Consumer | undefined;
+  timesOutAt?: number;
   cancelTimeout?: () => void;
 }
 
@@ -177,12 +178,13 @@ export class MemoryChannel implements Channel {
     this.unsettled.add(++this.lastTag, delivery);
     const { clock, settings, counting } = this.host;
     if (settings.consumerTimeoutMs && (queue.isQuorum || counting === '4.2')) {
+      delivery.timesOutAt = clock.now + settings.consumerTimeoutMs;
       delivery.cancelTimeout = clock.after(settings.consumerTimeoutMs, () => this.timeOut(delivery));
     }
     return messageFrom(entry.message, this.lastTag, entry.handBacks > 0, queue.countHeaders(entry));
   }
 
-  /** Up to 4.2 it closes the channel. 4.3 cancels the consumer and takes the message back. */
+  /** Up to 4.2 it closes the channel. 4.3 cancels the consumer and takes back the messages that are overdue. */
   private timeOut(delivery: Delivery): void {
     const { queue, consumer } = delivery;
     if (this.host.counting === '4.2') {
@@ -191,8 +193,11 @@ export class MemoryChannel implements Channel {
     }
     if (consumer) queue.removeConsumer(consumer);
     consumer?.onCancel();
-    this.release([delivery], (from, entries) => from.handBack(entries, 'timeout'));
-    this.timedOut.add(delivery);
+    const overdue = this.unsettled.all.filter(
+      (other) => other.consumer === consumer && other.timesOutAt === delivery.timesOutAt,
+    );
+    this.release(overdue, (from, entries) => from.handBack(entries, 'timeout'));
+    for (const each of overdue) this.timedOut.add(each);
   }
 
   private settle(tag: number, multiple: boolean, verdict: (queue: MemoryQueue, entries: Entry[]) => void): void {
