@@ -1,12 +1,6 @@
 import { inspect } from 'node:util';
+import { MAX_TIMER_MS } from '../common/schema.js';
 import type { ClaimTerms } from './dedupe-store.js';
-
-export { answerWithin } from '../common/answer-within.js';
-
-export const DEFAULT_TIMEOUT_MS = 5_000;
-
-/** The most that Node's timers and PostgreSQL's time-outs take. */
-export const MAX_TIMER_MS = 2 ** 31 - 1;
 
 /** Gives the value rounded up, or throws unless it is a number above 0 and at most `max`. */
 export function positive(name: string, value: number, max: number = Number.MAX_SAFE_INTEGER): number {

@@ -1,7 +1,7 @@
 // PostgreSQL takes no parameters in a query of several statements, and pg sends these with BEGIN and COMMIT. So values
 // are written in: only checked names, whole numbers, hex and base64, never users' text.
+import { MAX_TIMER_MS } from '../common/schema.js';
 import type { Table } from '../sql/table.js';
-import { MAX_TIMER_MS } from './limits.js';
 import { doneRecord } from './record-format.js';
 
 /** The server's table of locks is small and shared by all sessions, so a larger batch takes none. */
@@ -21,7 +21,7 @@ export const SERVER_FACTS = `SELECT json_build_object(
   'checksClients', current_setting('server_version_num')::int >= 140000 AND version() LIKE '%linux%')::text AS value`;
 
 /**
- * Of the digests in `$1`, writes the records of those that are free and gives them. Nobody sees them before the commit.
+ * Writes the records of the free digests in `$1`, and gives those. Nobody sees them before the commit.
  * The advisory lock is the claim of the first release too, and turns a rival away where the insert would wait for it.
  * Where inserts do wait, sorted digests keep them from a deadlock.
  * The settings make the server end the transaction of a process that has frozen, or died during a long statement.

@@ -1,5 +1,5 @@
 import type { Semaphore } from '../collections/semaphore.js';
-import { oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js';
+import { MAX_TIMER_MS, oneOf, problemsIn, rule, whole, type Schema } from '../common/schema.js';
 import { hasMethods, ISOLATION_LEVELS, type IsolationLevel, type SqlAdapter } from '../sql/adapter.js';
 import { Database } from '../sql/database.js';
 import { isPool, type PostgresPool } from '../sql/pg-adapter.js';
@@ -8,7 +8,7 @@ import { Table, TABLE_RULES, type TableOptions } from '../sql/table.js';
 import { rejoinerOf, type ClsService, type TransactionHost } from '../sql/transaction-host.js';
 import { slotsOf } from './claim-slots.js';
 import type { BatchClaim, ClaimResult, ClaimTerms, DedupeKey, DedupeStore, KeyState } from './dedupe-store.js';
-import { DEFAULT_TIMEOUT_MS, MAX_TIMER_MS, wholeTerms } from './limits.js';
+import { wholeTerms } from './limits.js';
 import { PostgresClaim } from './postgres-claim.js';
 import * as sql from './postgres-statements.js';
 import { DEFAULT_TABLE, digestOf, doneRecord, readRecord, tableDefinition } from './record-format.js';
@@ -40,6 +40,7 @@ interface Outcome {
 }
 
 const NOTHING: Outcome = { claimed: new Set(), records: new Map() };
+const DEFAULT_TIMEOUT_MS = 5_000;
 const DIGEST_LENGTH = 64;
 const KEYS_PER_PURGE = 500;
 const PURGE_INTERVAL_MS = 60_000;

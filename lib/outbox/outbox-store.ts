@@ -87,7 +87,7 @@ export interface Turn {
   readonly hasMore: boolean;
   /** How many rows it has put behind a refused or parked row of their key. */
   readonly heldCount: number;
-  /** The next rows in order, bounded in number and size. It leaves out a row while an earlier one of its key is unsent. */
+  /** The next rows in order, bounded in number and size, but none behind an uncommitted or refused row of its key. */
   read(): Promise<DueRow[]>;
   remove(sent: readonly DueRow[]): Promise<void>;
   commit(failures: readonly Failure[]): Promise<void>;

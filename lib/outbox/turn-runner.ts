@@ -23,7 +23,7 @@ const LATE_CONFIRM_KEPT_MS = 60_000;
 /** Sends the rows of one turn after another, and records what became of them. */
 export class TurnRunner {
   /** Sends that outlasted their turn, by row, and whether they have been confirmed since. They are not repeated. */
-  private readonly late = new Map<number, boolean>();
+  private readonly late = new Map<string, boolean>();
 
   constructor(
     private readonly producer: RelayProducer,
@@ -69,7 +69,7 @@ export class TurnRunner {
 
   private send(row: DueRow, options: Parameters<Producer['send']>[1]): Promise<void> {
     try {
-      const isConfirmed = this.late.get(row.id);
+      const isConfirmed = this.late.size > 0 ? this.late.get(nameOf(row)) : undefined;
       if (isConfirmed === undefined) return this.producer.send(fromStored(row), options);
       return isConfirmed ? Promise.resolve() : Promise.reject(unconfirmed());
     } catch (error) {
@@ -80,7 +80,7 @@ export class TurnRunner {
   private failuresOf(sender: KeyedSender): Failure[] {
     const errors = [...sender.errors];
     for (const [row, sending] of sender.unconfirmed) {
-      this.follow(row.id, sending);
+      this.follow(nameOf(row), sending);
       errors.push([row, unconfirmed()]);
     }
     // An outage says nothing about a row.
@@ -89,11 +89,11 @@ export class TurnRunner {
     return errors.map(([row, error]) => failureOf(row, error, now));
   }
 
-  private follow(id: number, sending: Promise<void>): void {
-    const forget = (): void => void this.late.delete(id);
-    this.late.set(id, false);
+  private follow(name: string, sending: Promise<void>): void {
+    const forget = (): void => void this.late.delete(name);
+    this.late.set(name, false);
     sending.then(() => {
-      this.late.set(id, true);
+      this.late.set(name, true);
       setTimeout(forget, LATE_CONFIRM_KEPT_MS).unref();
     }, forget);
   }
@@ -103,6 +103,11 @@ export class TurnRunner {
     const key = row.key === undefined ? '' : `, and later ones with the key ${show(row.key)} wait for it`;
     this.reporter.say('error', `The outbox has parked the message in row ${row.id}${key}: ${reason}`);
   }
+}
+
+/** An id alone could come again, in a new table or after a failover of the database. */
+function nameOf({ id, envelope }: DueRow): string {
+  return `${id} ${JSON.stringify(envelope)}`;
 }
 
 function unconfirmed(): PublishError {

@@ -86,7 +86,11 @@ export class PostgresOutbox implements OutboxStore {
   async parked(after: number, limit: number): Promise<ParkedRow[]> {
     const rows = await this.ask<Parked[]>(() => sql.parked(this.table, after, limit));
     return rows.map(([id, key, attempts, reason, addedAt, held, envelope, body]) => ({
-      ...{ id, attempts, reason, held, envelope },
+      id,
+      attempts,
+      reason,
+      held,
+      envelope,
       key: unescapeText(key),
       addedAt: new Date(addedAt),
       body: Buffer.from(body, 'hex'),

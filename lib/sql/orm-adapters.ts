@@ -1,5 +1,5 @@
 // Each ORM is described by the few members that are used, so that none has to be installed.
-import { problemsIn, whole } from '../common/schema.js';
+import { MAX_TIMER_MS, problemsIn, whole } from '../common/schema.js';
 import { hasMethods, isIdleInTransaction, parametersOf, TRANSACTION_PROBE } from './adapter.js';
 import type { IsolationLevel, PgConnection, Row, SqlAdapter } from './adapter.js';
 import { isPool, surviveLostConnections } from './pg-adapter.js';
@@ -16,7 +16,6 @@ type Work<Handle> = (handle: Handle) => Promise<void>;
 type LevelOption = { isolationLevel?: string };
 
 const DEFAULT_POOL_SIZE = 10;
-const NEVER_MS = 2 ** 31 - 1;
 
 interface TypeOrmManager {
   readonly queryRunner?: TypeOrmManager;
@@ -71,7 +70,7 @@ export function prisma(client: ClientWith<'$connect'>, options?: PoolSizeOption)
     // Prisma runs nothing until its result is awaited.
     query: async (tx, text, parameter) => await (tx ?? db).$queryRawUnsafe(text, ...parametersOf(parameter)),
     // A claim's lease bounds the transaction, in place of Prisma's five seconds.
-    optionsFor: (level, maxWait) => ({ ...levelOption(level && PRISMA_LEVELS[level]), maxWait, timeout: NEVER_MS }),
+    optionsFor: (level, maxWait) => ({ ...levelOption(level && PRISMA_LEVELS[level]), maxWait, timeout: MAX_TIMER_MS }),
     transaction: (settings, work) => db.$transaction(work, settings),
   } satisfies SqlAdapter<PrismaClient, object>;
 }

@@ -89,7 +89,7 @@ export class Transaction {
         this.ormTransaction?.then(resolve, reject);
         adapter.seal?.(handle, lastStatement);
         if (adapter.seal || !lastStatement) callback?.resolve();
-        else adapter.query(handle, lastStatement).then(() => callback?.resolve(), callback?.reject);
+        else void adapter.query(handle, lastStatement).then(() => callback?.resolve(), callback?.reject);
       });
     } finally {
       this.finish();
