@@ -2,20 +2,13 @@ import { readFile } from 'node:fs/promises';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from '@jest/globals';
 import { z } from 'zod';
-import { defineMessage, PermanentError, RmqOutbox } from '../../lib/index.js';
-import { PostgresOutbox } from '../../lib/postgres/index.js';
+import { defineMessage, PermanentError } from '../../lib/index.js';
 import { handler } from '../support/app.js';
 import { json, openBroker } from '../support/broker.js';
-import { openPage, queueWith, startMounted, startStandalone } from '../support/console.js';
-import { inTransaction, useSchema } from '../support/database.js';
+import { button, openPage, queueWith, sees, startMounted, startStandalone } from '../support/console.js';
 import { range, waitFor } from '../support/wait.js';
 
-const button = (page, name) => page.getByRole('button', { name, exact: true });
-const sees = (page, text) => page.getByText(text).first().waitFor();
-
 describe('the console in a browser', () => {
-  const database = useSchema();
-
   it('puts trouble first, then replays a cause, exports a search and purges a selection', async () => {
     const broker = await openBroker();
     const calm = await queueWith(broker, []);
@@ -145,38 +138,5 @@ describe('the console in a browser', () => {
     await page.getByRole('link', { name: 'AsyncAPI' }).click();
     await page.locator('summary').first().click();
     await sees(page, '"exclusiveMinimum"');
-  });
-
-  it("shows why the outbox's rows are parked, and retries or discards those chosen", async () => {
-    const broker = await openBroker();
-    const queue = broker.name();
-    const pool = database.newPool();
-    const options = { outbox: new PostgresOutbox(pool, { table: database.newTable() }) };
-    const { origin, module, logs } = await startMounted(
-      [],
-      { authorize: () => 'admin', allowChanges: true },
-      { options },
-    );
-    const outbox = module.get(RmqOutbox);
-    await inTransaction(pool, async (tx) => {
-      for (const messageId of ['kept', 'dropped']) await outbox.publish(tx, '', queue, { messageId }, { messageId });
-    });
-    await waitFor(async () => (await outbox.stats()).parked === 2);
-
-    const page = await openPage(`${origin}/warren`);
-    await page.getByRole('link', { name: 'See why' }).click();
-    await page.getByRole('link', { name: 'kept' }).click();
-    await page.locator('dialog pre').getByText('"kept"').waitFor();
-    await page.keyboard.press('Escape');
-    await page.getByLabel('Select dropped').check();
-    await button(page, 'Discard').click();
-    await button(page, 'Discard 1 message').click();
-    await page.getByRole('link', { name: 'dropped' }).waitFor({ state: 'detached' });
-    await (await broker.channel()).assertQueue(queue);
-    await button(page, 'Retry 1').click();
-    await button(page, 'Retry 1 message').click();
-    await sees(page, 'Nothing is parked');
-    expect((await broker.take(queue)).map(json)).toEqual([{ messageId: 'kept' }]);
-    expect(logs.filter((line) => line.startsWith("'admin' asked the outbox to"))).toHaveLength(2);
   });
 });

@@ -135,3 +135,6 @@ export async function openPage(url, options = {}) {
   await page.goto(url);
   return page;
 }
+
+export const button = (page, name) => page.getByRole('button', { name, exact: true });
+export const sees = (page, text) => page.getByText(text).first().waitFor();
