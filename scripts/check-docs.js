@@ -11,13 +11,13 @@ process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 
 const OUT = 'build/docs';
 const MANUAL = readdirSync('docs').filter((name) => name.endsWith('.md'));
-const PAGES = ['README.md', 'sample/README.md', ...MANUAL.map((name) => `docs/${name}`)];
+const PAGES = ['README.md', 'CHANGELOG.md', 'CONTRIBUTING.md', 'sample/README.md', ...MANUAL.map((name) => `docs/${name}`)];
 /** The blocks of these pages may import the sample's files, as if they stood in its folder. */
 const ABOUT_THE_SAMPLE = ['docs/testing.md', 'sample/README.md'];
 const SAMPLE = readdirSync('sample', { recursive: true, encoding: 'utf8' })
   .filter((name) => name.endsWith('.ts'))
   .map((name) => join('sample', name));
-const RUNNER_GLOBALS = ['afterEach', 'expect', 'it'];
+const RUNNER_GLOBALS = ['afterEach', 'beforeEach', 'expect', 'it'];
 
 /** Every token of a page, nested ones too. @param {string} page */
 function tokensOf(page) {
@@ -57,13 +57,19 @@ function quotedFile(code) {
   return SAMPLE.find((file) => unindent(readFileSync(file, 'utf8')).includes(unindent(code)));
 }
 
-/** Writes a page's blocks to its own folder. A first line of `// path.ts` names the file. @param {string} page */
+/**
+ * Writes a page's blocks to its own folder. A first line of `// path.ts` names the file. Where a later block replaces
+ * that file, the earlier one is compiled beside it.
+ * @param {string} page
+ */
 function extractBlocks(page) {
   const blocks = tokensOf(page).flatMap((token) => (token.type === 'code' && token.lang === 'ts' ? [token.text] : []));
+  const names = blocks.map((code) => /^\/\/ ((?:[\w-]+\/)*[\w.-]+)\.ts\n/.exec(code)?.[1] ?? 'block');
   return blocks.map((code, index) => {
     const quoted = quotedFile(code);
     if (quoted) return `../../${quoted}`;
-    const name = /^\/\/ ((?:[\w-]+\/)*[\w.-]+\.ts)\n/.exec(code)?.[1] ?? `block-${index + 1}.ts`;
+    const isReplaced = names.includes(names[index], index + 1);
+    const name = `${names[index]}${isReplaced ? `-${index + 1}` : ''}.ts`;
     write(posix.join(OUT, page, name), `${code}\n`);
     return posix.join(page, name);
   });

@@ -1,4 +1,4 @@
-// What the stores write outlives a release: every later one must read it. docs/idempotency.md describes it.
+// What the stores write outlives a release: every later one must read it. See docs/stored-format.md.
 import { createHash } from 'node:crypto';
 import type { ClaimResult, DedupeKey } from './dedupe-store.js';
 

@@ -1,4 +1,4 @@
-// A stored format: later releases must read it. docs/outbox.md describes it.
+// A stored format: later releases must read it. docs/stored-format.md describes it.
 import type { ExchangeOptions } from '../options/handler-options.js';
 import type { Publication } from '../publish/compose.js';
 import type { Headers, Outgoing } from '../wire/message.js';
