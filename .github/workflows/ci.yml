@@ -11,12 +11,15 @@ permissions:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 90
     strategy:
       matrix:
         node: [20, 24]
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The upgrade test builds the first release from its commit.
+          fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: ${{ matrix.node }}
