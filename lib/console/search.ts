@@ -1,5 +1,6 @@
 import type { DeadLetter } from '../operate/dead-letter.js';
-import { payloadOf } from '../operate/payload.js';
+import { payloadContains } from '../operate/payload.js';
+import { reasonMatcher } from '../operate/reason-groups.js';
 import { matchesTopic } from '../topology/matching.js';
 import { pacer } from './pacer.js';
 import type { Filter } from './protocol.js';
@@ -12,6 +13,7 @@ export class Search {
 
   private hasSeenQueue = false;
   private readonly text: string;
+  private readonly hasReason: (reason: string) => boolean;
   private latest: Promise<void> = Promise.resolve();
 
   constructor(
@@ -19,6 +21,7 @@ export class Search {
     private readonly filter: Filter,
   ) {
     this.text = filter.search?.toLowerCase() ?? '';
+    this.hasReason = reasonMatcher(this.text);
   }
 
   /** How many payloads it has not seen. */
@@ -61,12 +64,12 @@ export class Search {
     const has = (text: unknown): boolean => typeof text === 'string' && text.toLowerCase().includes(this.text);
     const { id, reason, properties } = letter;
     return (
-      has(reason) ||
+      this.hasReason(reason) ||
       has(id) ||
       has(letter.routingKey) ||
       has(properties.correlationId) ||
       Object.values(properties.headers ?? {}).some(has) ||
-      has(payloadOf(letter).text)
+      payloadContains(letter, this.text)
     );
   }
 }

@@ -39,6 +39,17 @@ export function payloadOf({ body, properties }: Content): Payload {
   }
 }
 
+/** Whether the payload has `part`, which must be in lower case. JSON's escapes count as what they stand for. */
+export function payloadContains(message: Content, part: string): boolean {
+  const { bytes, text = bytes.toString() } = payloadOf(message);
+  if (text.toLowerCase().includes(part)) return true;
+  // Python and PHP write JSON with escapes for all but ASCII, and PHP for a slash too.
+  const unescaped = text.replace(/\\(u[\da-f]{4}|["\\/])/gi, (escape) =>
+    escape.length === 2 ? escape.slice(1) : String.fromCharCode(parseInt(escape.slice(2), 16)),
+  );
+  return unescaped.length < text.length && unescaped.toLowerCase().includes(part);
+}
+
 /** The message with another payload, which is not compressed and, if text, is UTF-8. Throws if no handler could read it. */
 export function withPayload(properties: Properties, payload: string | Buffer): Content {
   const contentType = properties.contentType?.replace(/(;\s*charset=)[^;]*/i, '$1utf-8');

@@ -12,10 +12,17 @@ export interface DeadLetterGroup {
 const MAX_GROUPS = 1_000;
 const MAX_PATTERN_LENGTH = 1_200;
 const OTHER_REASONS = '(other reasons)';
+const WORD = /[\w-]+|#/g;
+/** What `#` stands for: a whole word that has a digit, or itself. */
+const WILDCARD = String.raw`(?:#|(?<![\w-])(?=[\w-]*\d)[\w-]+(?![\w-]))`;
 
-/** The reason with `#` for each word that has a digit, since ids differ between repeats of one failure. */
-export function patternOf(reason: string): string {
-  return reason.slice(0, MAX_PATTERN_LENGTH).replace(/[\w-]+/g, (word) => (/\d/.test(word) ? '#' : word));
+/** Returns a test for reasons that contain `part` in any case, where `#` works as in a group's reason. */
+export function reasonMatcher(part: string): (reason: string) => boolean {
+  const text = part.toLowerCase();
+  const source = text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&').replaceAll('#', WILDCARD);
+  const pattern = text.includes('#') && text.length <= MAX_PATTERN_LENGTH ? new RegExp(source) : undefined;
+  return (reason) =>
+    reason.toLowerCase().includes(text) || !!pattern?.test(reason.slice(0, MAX_PATTERN_LENGTH).toLowerCase());
 }
 
 /** Counts dead letters by reason, in bounded memory. */
@@ -24,12 +31,14 @@ export class ReasonGroups {
 
   /** Returns the group that it joins, which later calls go on changing, and that group's lasting key. */
   add({ reason, deadAt }: Pick<DeadLetter, 'reason' | 'deadAt'>): { key: string; group: DeadLetterGroup } {
-    const pattern = patternOf(reason);
+    const start = reason.slice(0, MAX_PATTERN_LENGTH);
+    const pattern = patternOf(start);
     const key = this.groups.size < MAX_GROUPS || this.groups.has(pattern) ? pattern : OTHER_REASONS;
-    const group = this.groups.get(key) ?? { reason, count: 0, oldest: deadAt, newest: deadAt };
+    const group = this.groups.get(key) ?? { reason: start, count: 0, oldest: deadAt, newest: deadAt };
     this.groups.set(key, group);
     group.count++;
-    if (group.reason !== reason || key !== pattern || reason.length > MAX_PATTERN_LENGTH) group.reason = key;
+    if (key !== pattern) group.reason = key;
+    else if (group.reason !== start) group.reason = maskDifferences(group.reason, start);
     if (deadAt && (!group.oldest || deadAt < group.oldest)) group.oldest = deadAt;
     if (deadAt && (!group.newest || deadAt > group.newest)) group.newest = deadAt;
     return { key, group };
@@ -38,4 +47,16 @@ export class ReasonGroups {
   largestFirst(): DeadLetterGroup[] {
     return [...this.groups.values()].sort((a, b) => b.count - a.count);
   }
+}
+
+/** Ids differ between repeats of one failure, so words with a digit do not tell groups apart. */
+function patternOf(reason: string): string {
+  return reason.replace(WORD, (word) => (/\d/.test(word) ? '#' : word));
+}
+
+/** The two have one pattern, and so the same number of words. */
+function maskDifferences(shared: string, reason: string): string {
+  const words = reason.match(WORD) ?? [];
+  let at = 0;
+  return shared.replace(WORD, (word) => (word === words[at++] ? word : '#'));
 }

@@ -130,6 +130,15 @@ describe('the standalone console', () => {
     expect([last.page, last.rows.length, last.rows.at(-1).id]).toEqual([2, 10, 'm0']);
   });
 
+  it('finds what JSON has escaped, and a cause by the words that it is shown with', async () => {
+    const escaped = { body: Buffer.from(String.raw`{"city":"K\u00f6ln"}`), contentType: 'application/json' };
+    const { target, client } = await start(numbered(3, (n) => (n ? { reason: `Error: 503 for order-${n}` } : escaped)));
+    const { causes } = await client.open(target);
+    const found = async (search) => (await client.settled(target, { filter: { search } })).rows.map(({ id }) => id);
+    expect(await found('Köln')).toEqual(['m0']);
+    expect(await found(causes[0].reason)).toEqual(['m1', 'm2']);
+  });
+
   it('shows broken JSON as it was sent, bytes as a dump, and only the start of a long payload', async () => {
     const { target, client } = await start([
       { body: '{"a": two words}' },
