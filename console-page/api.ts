@@ -10,7 +10,7 @@ export class CallError extends Error {
 const COUNTS_TIMEOUT_MS = 15_000;
 const NO_ANSWER: Problem = {
   title: 'The console does not answer',
-  detail: 'Its process may have stopped, or it or the broker may be cut off from the network.',
+  detail: 'Its process may have stopped, or the network to it or to the broker may be down.',
 };
 
 export function problemOf(error: unknown): Problem {

@@ -21,7 +21,7 @@ export function Filters({ route, isBusy }: { route: Route; isBusy: boolean }): V
         <Icon name="search" />
         <TextFilter name="search" route={route} label="Search payloads, reasons and ids" shortcut="/" />
       </label>
-      <TextFilter name="routingKey" route={route} label="Routing key or pattern" />
+      <TextFilter name="routingKey" route={route} label="Routing key" />
       <select
         aria-label="Time of failure"
         value={route.age ?? ''}

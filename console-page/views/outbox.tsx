@@ -37,11 +37,10 @@ export function OutboxView({ session, route }: { session: Session; route: Route 
   );
   const { backlog: pending, delayed, parked, oldestAgeMs } = backlog.data ?? {};
   const after = Number(route.after) || undefined;
-  const {
-    data: rows,
-    problem,
-    reload,
-  } = useRemote(backlog.data && `${parked} ${after}`, () => read('parked', target, { after }));
+  const { data, problem, reload } = useRemote(backlog.data && `${parked} ${after}`, () =>
+    read('parked', target, { after }),
+  );
+  const rows = data?.rows;
   const ids = rows?.map(({ id }) => id) ?? [];
   const [ticks, tick] = useTicks<number>(ids.join());
   const [asked, setAsked] = useState<{ change: keyof typeof CHANGES; ids: readonly number[] }>();
@@ -126,7 +125,7 @@ export function OutboxView({ session, route }: { session: Session; route: Route 
                   First page
                 </a>
               )}
-              {rows.length > 0 && (
+              {data?.hasMore && (
                 <a class="button" href={hrefOf({ ...route, after: String(ids.at(-1)) })}>
                   Next page
                 </a>

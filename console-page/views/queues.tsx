@@ -43,18 +43,18 @@ export function QueuesView({ session, queues }: { session: Session; queues: Remo
     <>
       <div class="heading">
         <h1>Queues</h1>
-        {!!sorted?.length && (
+        {!!sorted?.length && !queues.problem && (
           <p class="muted">
             {troubled
               ? `${number(troubled)} of ${count(sorted.length, 'queue')} ${troubled === 1 ? 'needs' : 'need'} attention`
-              : 'Nothing needs attention'}
+              : 'No queue needs attention'}
           </p>
         )}
       </div>
       <Failure problem={queues.problem ?? shared} />
       {session.brokers.map(({ name, hasOutbox }) => hasOutbox && <ParkedNotice key={name} broker={name} />)}
       <CountTiles queues={sorted ?? []} />
-      <section class={`card ${queues.problem ? 'stale' : ''}`} aria-label="Queues">
+      <section class={`card ${queues.problem ? 'stale' : ''}`} aria-label="Queues" hidden={!sorted && !!queues.problem}>
         {!sorted ? (
           <Loading label="Counting messages" />
         ) : sorted.length === 0 ? (

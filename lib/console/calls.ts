@@ -105,12 +105,13 @@ export const READS: Calls<Reads> = {
     about: BROKER,
     input: { after: index },
     run: async ({ after }, context) => {
-      const rows = await outboxOf(context).parked({ after, limit: PARKED_PAGE_SIZE });
-      return rows.map(({ body, properties, addedAt, ...row }) => ({
+      const found = await outboxOf(context).parked({ after, limit: PARKED_PAGE_SIZE + 1 });
+      const rows = found.slice(0, PARKED_PAGE_SIZE).map(({ body, properties, addedAt, ...row }) => ({
         ...row,
         addedAt: addedAt.getTime(),
         payload: payloadView({ body, properties }),
       }));
+      return { rows, hasMore: found.length > rows.length };
     },
   },
   asyncapi: {

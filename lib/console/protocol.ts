@@ -189,7 +189,7 @@ export interface Reads {
   letters: [{ filter?: Filter; page?: number; newestFirst?: boolean }, Listing];
   letter: [{ fingerprint: string }, LetterDetail];
   backlog: [object, OutboxBacklog];
-  parked: [{ after?: number }, readonly ParkedRow[]];
+  parked: [{ after?: number }, { rows: readonly ParkedRow[]; hasMore: boolean }];
   asyncapi: [object, object];
 }
 

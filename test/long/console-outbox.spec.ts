@@ -4,9 +4,26 @@ import { PostgresOutbox } from '../../lib/postgres/index.js';
 import { json, openBroker } from '../support/broker.js';
 import { button, openPage, sees, startMounted } from '../support/console.js';
 import { inTransaction, useSchema } from '../support/database.js';
-import { waitFor } from '../support/wait.js';
+import { range, waitFor } from '../support/wait.js';
 
 const database = useSchema();
+
+it('pages through parked rows, and offers no page after the last', async () => {
+  const queue = (await openBroker()).name();
+  const pool = database.newPool();
+  const options = { outbox: new PostgresOutbox(pool, { table: database.newTable() }) };
+  const { origin, module } = await startMounted([], { authorize: () => 'admin' }, { options });
+  const outbox = module.get(RmqOutbox);
+  await inTransaction(pool, async (tx) => {
+    for (const n of range(51)) await outbox.publish(tx, '', queue, { n });
+  });
+  await waitFor(async () => (await outbox.stats()).parked === 51);
+
+  const page = await openPage(`${origin}/warren#/outbox`);
+  await page.getByRole('link', { name: 'Next page' }).click();
+  await sees(page, '1 of 51 parked messages');
+  expect(await page.locator('footer a').allTextContents()).toEqual(['First page']);
+});
 
 it("shows why the outbox's rows are parked, and retries or discards those chosen", async () => {
   const broker = await openBroker();
