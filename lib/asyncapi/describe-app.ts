@@ -1,8 +1,10 @@
 import { SetupError } from '../common/errors.js';
 import { isRecord, problemsIn, required, rule } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
-import { exchangeOf, isContract } from '../contract/define-message.js';
-import type { ContractExchange, MessageContract, MessageSchema } from '../contract/define-message.js';
+import { exchangeOf } from '../common/exchange.js';
+import { isContract } from '../contract/define-message.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import type { MessageContract, MessageSchema } from '../contract/define-message.js';
 import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
 import { layoutOf } from '../topology/layout.js';
 import type { AsyncApiDocument, AsyncApiOptions, Channel, MessageDescription, Operation } from './document.js';
@@ -83,7 +85,7 @@ class DocumentBuilder {
 
   async send(contract: MessageContract): Promise<void> {
     const { routingKey } = contract;
-    const exchange = exchangeOf(contract);
+    const exchange = exchangeOf(contract.exchange);
     const message = await this.message(contract, nameOf(contract), contract.schema);
     const reply = contract.reply && (await this.reply(message, contract.reply));
     const channel = exchange.name ? this.routeChannel(exchange, routingKey) : this.queueChannel(routingKey);
@@ -132,7 +134,7 @@ class DocumentBuilder {
     return this.channels.ref(channel, 'messages', message);
   }
 
-  private routeChannel({ name, type = 'topic' }: ContractExchange, key: string): string {
+  private routeChannel({ name, type = 'topic' }: ExchangeOptions, key: string): string {
     const exchange = { name, type, durable: true, autoDelete: false };
     return this.channels.add(JSON.stringify([name, key]), key ? `${name}.${key}` : name, () => ({
       address: addressOf(key),
@@ -162,7 +164,7 @@ class DocumentBuilder {
 }
 
 function nameOf(contract: MessageContract): string {
-  return contract.routingKey || exchangeOf(contract).name;
+  return contract.routingKey || exchangeOf(contract.exchange).name;
 }
 
 /** AsyncAPI reads braces in an address as a parameter, and forbids `#` and `?` there. */

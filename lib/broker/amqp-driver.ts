@@ -2,7 +2,7 @@ import type { Socket } from 'node:net';
 import { connect } from 'amqplib';
 import type { Channel as AmqpChannel, ChannelModel, ConfirmChannel, Message as AmqpMessage } from 'amqplib';
 import { SetupError } from '../common/errors.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import { MAX_HEADER_BYTES } from '../wire/sendable.js';

@@ -1,7 +1,7 @@
 import { clearTimeout, setTimeout } from 'node:timers';
 import { Semaphore } from '../collections/semaphore.js';
 import { SetupError } from '../common/errors.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import { reasonOf } from '../common/reason.js';
 import { show } from '../common/schema.js';
 import { hasWildcard } from '../topology/matching.js';

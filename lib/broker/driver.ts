@@ -1,6 +1,6 @@
 // All that the library asks of a broker. amqplib serves it in production, and the test kit can stand in.
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 

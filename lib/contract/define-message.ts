@@ -1,6 +1,8 @@
 import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { SetupError } from '../common/errors.js';
-import { either, isRecord, oneOf, problemsIn, record, required, rule, shape, show, text } from '../common/schema.js';
+import { exchangeOf, exchangeSchema } from '../common/exchange.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import { either, isRecord, problemsIn, required, rule, shape, show, text } from '../common/schema.js';
 import type { Schema as OptionRules } from '../common/schema.js';
 
 export type DtoClass = new (...args: never[]) => object;
@@ -34,20 +36,13 @@ export type OutputOf<Schema> = Schema extends StandardSchemaV1
     ? InstanceType<Schema>
     : unknown;
 
-export interface ContractExchange {
-  readonly name: string;
-  /** Default `'topic'`. */
-  readonly type?: 'topic' | 'direct' | 'fanout' | 'headers';
-  readonly arguments?: Record<string, unknown>;
-}
-
 /** Where a kind of message is published, and what it holds. */
 export interface MessageContract<
   Schema extends MessageSchema = MessageSchema,
   Reply extends MessageSchema | undefined = MessageSchema | undefined,
 > {
   /** `''` sends straight to the queue that `routingKey` names. */
-  readonly exchange: string | ContractExchange;
+  readonly exchange: string | Readonly<ExchangeOptions>;
   readonly routingKey: string;
   readonly schema: Schema;
   /** The answer, where the message is a request. */
@@ -63,16 +58,7 @@ const schemaRule = rule(
 );
 
 const definitionRules: OptionRules<MessageContract> = {
-  exchange: required(
-    either(
-      text(0, 255),
-      shape<ContractExchange>({
-        name: required(text(1, 255)),
-        type: oneOf('topic', 'direct', 'fanout', 'headers'),
-        arguments: record,
-      }),
-    ),
-  ),
+  exchange: required(either(text(0, 255), shape(exchangeSchema))),
   routingKey: required(text(0, 255)),
   schema: required(schemaRule),
   reply: schemaRule,
@@ -92,7 +78,7 @@ export function defineMessage<Schema extends MessageSchema, Reply extends Messag
 }
 
 function routingProblems(contract: MessageContract): string[] {
-  const { name, type = 'topic' } = exchangeOf(contract);
+  const { name, type = 'topic' } = exchangeOf(contract.exchange);
   const { routingKey } = contract;
   if (name === '') return routingKey ? [] : ["routingKey is ''; with the exchange '', set it to the name of a queue"];
   const isPattern = type === 'topic' && routingKey.split('.').some((word) => word === '*' || word === '#');
@@ -103,11 +89,6 @@ function routingProblems(contract: MessageContract): string[] {
 
 export function isContract(value: unknown): value is MessageContract {
   return typeof value === 'object' && value !== null && CONTRACT in value;
-}
-
-/** The name is `''` for the default exchange, which is neither declared nor bound. */
-export function exchangeOf({ exchange }: MessageContract): ContractExchange {
-  return typeof exchange === 'string' ? { name: exchange } : exchange;
 }
 
 /** A function can be one too, as arktype's are. */

@@ -23,7 +23,7 @@ export function healthOf({ producer, relay }: Runtime, registry: Registry, consu
   const publishing = producer.state;
   const queues = registry.health();
   const isUp = publishing === 'ready' && Object.values(queues).every(({ state }) => AS_INTENDED.includes(state));
-  const cause = isUp ? undefined : (producer.link.lastError ?? consumingLink.lastError ?? producer.setupError);
+  const cause = isUp ? undefined : (producer.link.lastError ?? consumingLink.lastError ?? producer.topology.setupError);
   return {
     status: isUp ? 'up' : 'down',
     publishing,

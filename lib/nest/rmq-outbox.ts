@@ -9,7 +9,8 @@ import type { Flushed, Relay } from '../outbox/relay.js';
 import { Writer } from '../outbox/writer.js';
 import type { PublishOptions } from '../publish/compose.js';
 import { unsent } from '../publish/failures.js';
-import type { Producer, PublishArguments } from '../publish/producer.js';
+import type { PublishArguments } from '../publish/composer.js';
+import type { Producer } from '../publish/producer.js';
 import { Role } from './tokens.js';
 
 export interface OutboxPublishOptions extends PublishOptions {

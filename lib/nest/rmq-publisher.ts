@@ -1,6 +1,6 @@
 import type { InputOf, MessageContract, MessageSchema } from '../contract/define-message.js';
 import type { PublishOptions } from '../publish/compose.js';
-import type { PublishArguments } from '../publish/producer.js';
+import type { PublishArguments } from '../publish/composer.js';
 import type { Runtime } from './runtime.js';
 import { Role } from './tokens.js';
 

@@ -106,9 +106,8 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
 
   /** The app's topology as RabbitMQ definitions. Needs no broker. The default is the URL's virtual host. */
   definitions(vhost = this.virtualHost()): RmqDefinitions {
-    const { exchanges, topology } = this.runtime.producer;
     const queues = this.catalog.sharedQueues.map(topologyOf);
-    return definitionsOf([{ exchanges, queues: [], bindings: [] }, topology, ...queues], vhost);
+    return definitionsOf([this.runtime.producer.topology.wanted, ...queues], vhost);
   }
 
   /** An AsyncAPI 3 document of what the app receives and sends. Needs no broker. */

@@ -110,7 +110,7 @@ export class ServerLifecycle {
         `${name} gets its batches unvalidated; set batch.type to the DTO, or validate: false`,
       );
     }
-    if (!runtime.settings.waitForBroker) runtime.producer.holdUntil(registry.answered());
+    if (!runtime.settings.waitForBroker) runtime.producer.topology.holdUntil(registry.answered());
     await runtime.start();
     await this.awaitBroker(() => registry.prepare());
   }

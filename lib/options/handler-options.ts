@@ -1,29 +1,10 @@
 import { isContract } from '../contract/define-message.js';
 import type { MessageContract } from '../contract/define-message.js';
-import {
-  either,
-  flag,
-  func,
-  listOf,
-  MAX_TIMER_MS,
-  oneOf,
-  record,
-  required,
-  rule,
-  shape,
-  text,
-  whole,
-} from '../common/schema.js';
+import { exchangeSchema } from '../common/exchange.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import { either, flag, func, listOf, MAX_TIMER_MS, oneOf, record, required, rule } from '../common/schema.js';
+import { shape, text, whole } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
-
-export type ExchangeType = 'topic' | 'direct' | 'fanout' | 'headers';
-
-export interface ExchangeOptions {
-  name: string;
-  /** Default `'topic'`. */
-  type?: ExchangeType;
-  arguments?: Record<string, unknown>;
-}
 
 /** What is known of a message before its handler runs. */
 export interface MessageInfo {
@@ -129,12 +110,6 @@ const duration = whole(1, MAX_TIMER_MS);
 const name = text(1, 255);
 const key = text(0, 255);
 const wait = whole(0, MAX_TIMER_MS);
-
-export const exchangeSchema: Schema<ExchangeOptions> = {
-  name: required(name),
-  type: oneOf('topic', 'direct', 'fanout', 'headers'),
-  arguments: record,
-};
 
 export const handlerSchema: Schema<RmqHandlerOptions> = {
   name,

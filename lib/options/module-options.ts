@@ -1,8 +1,10 @@
 import type { ConnectionOptions as TlsOptions } from 'node:tls';
 import type { Codec } from '../wire/body.js';
 import type { Classifier } from '../policy/classify.js';
-import { exchangeSchema, handlerSchema } from './handler-options.js';
-import type { ExchangeOptions, RmqHandlerOptions } from './handler-options.js';
+import { exchangeSchema } from '../common/exchange.js';
+import { handlerSchema } from './handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import type { RmqHandlerOptions } from './handler-options.js';
 import {
   defined,
   either,

@@ -1,8 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { exchangeOf } from '../common/exchange.js';
 import type { MessageContract } from '../contract/define-message.js';
 import { DEFAULTS, handlerSchema } from './handler-options.js';
-import type { ExchangeOptions, HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import type { HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
 import {
   broadcastConflicts,
@@ -96,10 +98,6 @@ function broadcastDefaults(defaults: RmqHandlerOptions = {}): RmqHandlerOptions 
 
 function broadcastName(handler: string): string {
   return `warren.broadcast.${handler.replace(/[^\w.-]/g, '_').slice(0, 100)}.${randomBytes(8).toString('hex')}`;
-}
-
-export function exchangeOf(exchange: string | ExchangeOptions): ExchangeOptions {
-  return typeof exchange === 'string' ? { name: exchange } : exchange;
 }
 
 /** Wrong values are reported elsewhere; leaving them out lets the remaining checks run. */

@@ -1,5 +1,5 @@
 // A stored format: later releases must read it. docs/stored-format.md describes it.
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import type { Publication } from '../publish/compose.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { DueRow, StoredMessage } from './outbox-store.js';

@@ -35,7 +35,7 @@ export interface Deaths {
  * Why a message is dead-lettered without a further run. Undefined while it may still be a bystander. `deaths` is
  * undefined where the record of trials cannot be read, and only the count of interruptions is left to go by.
  */
-export function reasonToConvict(interruptions: number, deaths: Deaths | undefined): string | undefined {
+export function reasonToDeadLetter(interruptions: number, deaths: Deaths | undefined): string | undefined {
   if (deaths && deaths.alone > 0 && deaths.alone + deaths.crowded >= FATAL_DEATHS_ALONE) return KILLER_REASON;
   const count = deaths ? deaths.alone + deaths.crowded + deaths.late : interruptions - TRIAL_FROM;
   return count >= FATAL_DEATHS_BESIDE_OTHERS || interruptions >= MAX_INTERRUPTIONS ? COUNTED_REASON : undefined;
@@ -48,7 +48,7 @@ export type Counting = 'exact' | 'likely' | 'none';
  * The interruptions that a redelivery shows. `countWhenHandedBack` is set where this process gave the message back
  * alive. Where nothing counts deliveries, any one may be one of many.
  */
-export function unexplained(
+export function interruptionsShown(
   deliveryCount: number,
   countWhenHandedBack: number | undefined,
   counting: Counting,

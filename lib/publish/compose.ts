@@ -2,7 +2,7 @@ import { isDate } from 'node:util/types';
 import { reasonOf } from '../common/reason.js';
 import { flag, isRecord, MAX_TIMER_MS, problemsIn, problemsWith, rule, show, whole } from '../common/schema.js';
 import type { Rule, Schema } from '../common/schema.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import { encodeBody } from '../wire/body.js';
 import type { Codec } from '../wire/body.js';
 import { newMessageId } from '../wire/message-id.js';

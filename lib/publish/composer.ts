@@ -1,6 +1,7 @@
 import { reasonOf } from '../common/reason.js';
 import { defined, show } from '../common/schema.js';
-import { exchangeOf } from '../contract/define-message.js';
+import { exchangeOf } from '../common/exchange.js';
+import { isContract } from '../contract/define-message.js';
 import type { MessageContract, MessageSchema } from '../contract/define-message.js';
 import type { ModuleSettings } from '../options/module-options.js';
 import type { Codec } from '../wire/body.js';
@@ -14,7 +15,13 @@ import type { Target } from './failures.js';
 /** Throws, or rejects, for a payload that does not fit. It returns a promise only where it has to. */
 export type PayloadCheck = (schema: MessageSchema, payload: unknown, codec?: Codec) => void | Promise<void>;
 
+export type PublishArguments =
+  | [exchange: string, routingKey: string, payload: unknown, options?: PublishOptions]
+  | [contract: MessageContract, payload: unknown, options?: PublishOptions];
+
 type ComposerSettings = Pick<ModuleSettings, 'codec' | 'exchanges' | 'headers'>;
+
+const NO_OPTIONS: PublishOptions = {};
 
 /** Makes messages as a module's options say. Each method throws a `PublishError` with the code `invalid`. */
 export class Composer {
@@ -26,10 +33,15 @@ export class Composer {
     private readonly now: () => number,
     private readonly checkPayload: PayloadCheck,
   ) {
-    const listed = settings.exchanges ?? [];
-    this.optional = new Set(
-      listed.flatMap((one) => (typeof one !== 'string' && one.mandatory === false ? one.name : [])),
-    );
+    const listed = (settings.exchanges ?? []).map(exchangeOf);
+    this.optional = new Set(listed.filter(({ mandatory }) => mandatory === false).map(({ name }) => name));
+  }
+
+  /** From the arguments of `publish`. A promise only where a contract's schema answers with one. */
+  composeFrom(args: PublishArguments): Publication | Promise<Publication> {
+    if (isContract(args[0])) return this.composeFor(args[0], args[1], args[2] ?? NO_OPTIONS);
+    const [exchange, routingKey, payload, options] = args as [string, string, unknown, PublishOptions?];
+    return this.compose({ exchange, routingKey }, payload, options ?? NO_OPTIONS);
   }
 
   /** Nest's envelopes are always JSON, so they pass `usesCodec: false`. */
@@ -45,7 +57,7 @@ export class Composer {
 
   /** A promise only where the schema answers with one, so that publishes keep their order. */
   composeFor(contract: MessageContract, payload: unknown, options: PublishOptions): Publication | Promise<Publication> {
-    const exchange = exchangeOf(contract);
+    const exchange = exchangeOf(contract.exchange);
     const target = { exchange: exchange.name, routingKey: contract.routingKey };
     const { message, dueAt } = this.compose(target, payload, options);
     const publication = { message, dueAt, exchange };

@@ -115,6 +115,8 @@ export class Lane implements Borrower {
     if (refusal && replyCodeOf(refusal) === NOT_FOUND) {
       // One that has yet to declare the exchange may still succeed.
       this.failWaiting(({ options }) => options.prerequisite?.isMet !== false, ...refusalOf(refusal));
+      // So that the next message declares it again.
+      for (const { options } of unanswered) options.prerequisite?.reset();
     }
     // The connection may be closing too, which is known only once this call has returned.
     queueMicrotask(() => this.pump());

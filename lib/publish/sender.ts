@@ -13,9 +13,6 @@ import { Lane } from './lane.js';
 import { PendingPublish } from './pending-publish.js';
 import type { SendOptions } from './pending-publish.js';
 
-export { targetOf } from './failures.js';
-export type { SendOptions };
-
 export type SenderSettings = Pick<
   ModuleSettings,
   'publishTimeoutMs' | 'maxPendingPublishes' | 'maxPendingBytes' | 'maxBodyBytes'

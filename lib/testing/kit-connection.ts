@@ -1,7 +1,7 @@
 import { Declarer } from '../broker/declarer.js';
 import type { Channel, Driver } from '../broker/driver.js';
 import { Link } from '../broker/link.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import { withModuleDefaults } from '../options/module-options.js';
 import { atMost } from '../common/timing.js';
 import { show } from '../common/schema.js';

@@ -1,9 +1,8 @@
-import { isContract } from '../contract/define-message.js';
 import { checkOutgoing } from '../nest/validation/contract-check.js';
 import type { PublishOptions } from '../publish/compose.js';
 import { Composer } from '../publish/composer.js';
 import { unsent } from '../publish/failures.js';
-import type { PublishArguments } from '../publish/producer.js';
+import type { PublishArguments } from '../publish/composer.js';
 import type { Outgoing } from '../wire/message.js';
 
 /** The kit publishes at once. A test moves the clock instead. */
@@ -13,11 +12,7 @@ const composer = new Composer({}, () => Date.now(), checkOutgoing);
 
 /** Checks and encodes as `RmqPublisher` does, without any app's options. */
 export async function composeForKit(args: PublishArguments): Promise<Outgoing> {
-  const [first, second, third, fourth] = args;
-  const composed = isContract(first)
-    ? composer.composeFor(first, second, third ?? {})
-    : composer.compose({ exchange: first, routingKey: second as string }, third, fourth ?? {});
-  const { message, dueAt } = await composed;
+  const { message, dueAt } = await composer.composeFrom(args);
   if (dueAt === undefined) return message;
   throw unsent(message, 'invalid', 'has a delay, but the kit publishes at once; call advance() first');
 }

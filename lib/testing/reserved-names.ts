@@ -1,4 +1,4 @@
-import type { ExchangeType } from '../options/handler-options.js';
+import type { ExchangeType } from '../common/exchange.js';
 
 /** Every virtual host has these. */
 export const BUILT_IN_EXCHANGES: readonly { readonly name: string; readonly type: ExchangeType }[] = [

@@ -2,12 +2,12 @@ import { performance } from 'node:perf_hooks';
 import type { INestApplication, INestApplicationContext, INestMicroservice } from '@nestjs/common';
 import type { ConnectOptions, Connection, Driver } from '../broker/driver.js';
 import { sleep } from '../common/timing.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
-import { exchangeOf } from '../options/resolve-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import { exchangeOf } from '../common/exchange.js';
 import { show } from '../common/schema.js';
-import { exchangeOf as exchangeOfContract, isContract } from '../contract/define-message.js';
+import { isContract } from '../contract/define-message.js';
 import type { InputOf, MessageContract, MessageSchema } from '../contract/define-message.js';
-import type { PublishArguments } from '../publish/producer.js';
+import type { PublishArguments } from '../publish/composer.js';
 import type { RmqDefinitions } from '../topology/definitions.js';
 import { Apps } from './apps.js';
 import type { Configure, HybridOptions, ModuleBuilder } from './apps.js';
@@ -86,7 +86,7 @@ export class RmqTestKit implements Driver {
 
   /** The part of `published` that went where a contract says. */
   publishedAs<Schema extends MessageSchema>(contract: MessageContract<Schema>): KitMessage<InputOf<Schema>>[] {
-    const { name } = exchangeOfContract(contract);
+    const { name } = exchangeOf(contract.exchange);
     const matching = this.published.filter((one) => one.exchange === name && one.routingKey === contract.routingKey);
     return matching as KitMessage<InputOf<Schema>>[];
   }

@@ -1,5 +1,5 @@
 import type { Channel, ChannelOptions, Connection, QueueCounts } from '../broker/driver.js';
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import type { Binding, QueueDeclaration } from '../topology/layout.js';
 import type { Message, Outgoing } from '../wire/message.js';
 import type { MessageTracker, PublishResult } from './message-tracker.js';

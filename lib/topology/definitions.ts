@@ -1,4 +1,4 @@
-import type { ExchangeOptions } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
 import { distinct } from './layout.js';
 import type { Binding, QueueDeclaration } from './layout.js';
 

@@ -1,5 +1,6 @@
 import { SHORT_WAIT_MS } from '../policy/decide.js';
-import type { ExchangeOptions, HandlerSettings, QueueSettings } from '../options/handler-options.js';
+import type { ExchangeOptions } from '../common/exchange.js';
+import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
 import { BROADCAST_ARGUMENTS, dueName, TRIALS_ARGUMENTS, trialsName } from '../wire/format.js';
 import { DEAD_ARGUMENTS, deadName, SINGLE_ACTIVE_CONSUMER, suspectName } from '../wire/format.js';
 import { waitArguments, waitName, workArguments } from '../wire/format.js';

@@ -3,7 +3,7 @@ import { CC_HEADER, ccKeysOf } from './history.js';
 import type { Origin } from './history.js';
 import { PERSISTENT } from './message.js';
 import type { Headers, Message, Outgoing } from './message.js';
-import { assertSendable, headerBytes, MAX_HEADER_BYTES, SHORT_STRINGS, fitsShortString } from './sendable.js';
+import { headerBytes, MAX_HEADER_BYTES, SHORT_STRINGS, fitsShortString } from './sendable.js';
 import { typedHeaders } from './typed-headers.js';
 
 /** What a copy records about the message. */
@@ -54,16 +54,6 @@ export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Ori
     body: message.content,
     mandatory: true,
   };
-}
-
-/** Whether a copy would carry every property and header as it came. The broker delivers more than it takes back. */
-export function canCopy(message: Pick<Message, 'content' | 'properties'>, maxHeaderBytes = MAX_HEADER_BYTES): boolean {
-  const nowhere = { exchange: '', routingKey: '' };
-  try {
-    return assertSendable(copyOf(message, nowhere, { queue: '', origin: nowhere, attempts: 0 })) <= maxHeaderBytes;
-  } catch {
-    return false;
-  }
 }
 
 /** The copy without what cannot be sent again, the largest headers first. A header lists what was left out. */

@@ -1,5 +1,7 @@
 import { afterAll, beforeAll, describe, expect, it } from '@jest/globals';
 import { lastValueFrom, of, tap } from 'rxjs';
+import { z } from 'zod';
+import { defineMessage } from '../../lib/index.js';
 import { startRabbit } from '../../scripts/services/rabbitmq.js';
 import { handler, startWorker } from '../support/app.js';
 import { brokerUrl, json, openBroker, openProxy } from '../support/broker.js';
@@ -33,6 +35,25 @@ describe('while the broker is away', () => {
     await Promise.all(publishes);
     const seen = (await broker.take(queue, 100)).map((message) => [json(message).n, message.properties.headers.n]);
     expect(seen).toEqual(range(100).map((n) => [n, n]));
+  });
+
+  it.each(['in the module', 'by a contract'])('an exchange named %s is lost, and declared again', async (way) => {
+    const broker = await openBroker();
+    const exchange = broker.name('x');
+    const isListed = way === 'in the module';
+    const { proxy, publisher, goAway } = await publishing(isListed ? { exchanges: [exchange] } : {});
+    const target: any[] = isListed ? [exchange, 'k'] : [defineMessage({ exchange, routingKey: 'k', schema: z.any() })];
+    const publish = () => codeOf((publisher.publish as any)(...target, {}, { mandatory: false }));
+    expect(await publish()).toBe('confirmed');
+
+    await goAway();
+    await (await broker.channel()).deleteExchange(exchange);
+    const waiting = publish();
+    proxy.accept();
+    expect(await waiting).toBe('confirmed');
+
+    await (await broker.channel()).deleteExchange(exchange);
+    expect([await publish(), await publish()]).toEqual(['no-exchange', 'confirmed']);
   });
 
   it('100,000 publishes are held only up to the limit, and none that was reported unsent is sent later', async () => {

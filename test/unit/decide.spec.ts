@@ -1,7 +1,7 @@
 import { expect, it } from '@jest/globals';
 import fc from 'fast-check';
 import { couldRequeue, decide, MAX_HOLD_MS } from '../../lib/policy/decide.js';
-import { reasonToConvict, SUSPECT_FROM, unexplained } from '../../lib/policy/suspicion.js';
+import { reasonToDeadLetter, SUSPECT_FROM, interruptionsShown } from '../../lib/policy/suspicion.js';
 import { nextWaitMs } from '../../lib/policy/waits.js';
 
 const seeded = { seed: 7, numRuns: 1_000 };
@@ -79,19 +79,24 @@ it('makes up any wait from the ladder, never early and under 100 ms late', () =>
 });
 
 it('counts only the interruptions that this process has not seen end well', () => {
-  expect([unexplained(3, undefined, 'exact'), unexplained(3, 2, 'exact'), unexplained(4, 2, 'exact')]).toEqual([
-    3, 0, 1,
-  ]);
+  expect([
+    interruptionsShown(3, undefined, 'exact'),
+    interruptionsShown(3, 2, 'exact'),
+    interruptionsShown(4, 2, 'exact'),
+  ]).toEqual([3, 0, 1]);
   // On RabbitMQ 4.3 a requeue does not raise the count.
-  expect(unexplained(2, 2, 'exact')).toBe(0);
-  expect([unexplained(50, undefined, 'none'), unexplained(50, 0, 'none')]).toEqual([SUSPECT_FROM, 0]);
+  expect(interruptionsShown(2, 2, 'exact')).toBe(0);
+  expect([interruptionsShown(50, undefined, 'none'), interruptionsShown(50, 0, 'none')]).toEqual([SUSPECT_FROM, 0]);
 });
 
 it('convicts on two deaths alone, and says so where it has only a count to go by', () => {
-  expect(reasonToConvict(9, { alone: 1, crowded: 0, late: 2 })).toBeUndefined();
-  expect(reasonToConvict(9, { alone: 0, crowded: 3, late: 0 })).toBeUndefined();
-  expect(reasonToConvict(6, { alone: 1, crowded: 1, late: 0 })).toContain('also when it ran alone');
-  expect(reasonToConvict(10, { alone: 0, crowded: 1, late: 5 })).toContain('found by its count');
-  expect([reasonToConvict(9, undefined), reasonToConvict(10, undefined)]).toEqual([undefined, expect.any(String)]);
-  expect(reasonToConvict(40, { alone: 0, crowded: 0, late: 0 })).toContain('found by its count');
+  expect(reasonToDeadLetter(9, { alone: 1, crowded: 0, late: 2 })).toBeUndefined();
+  expect(reasonToDeadLetter(9, { alone: 0, crowded: 3, late: 0 })).toBeUndefined();
+  expect(reasonToDeadLetter(6, { alone: 1, crowded: 1, late: 0 })).toContain('also when it ran alone');
+  expect(reasonToDeadLetter(10, { alone: 0, crowded: 1, late: 5 })).toContain('found by its count');
+  expect([reasonToDeadLetter(9, undefined), reasonToDeadLetter(10, undefined)]).toEqual([
+    undefined,
+    expect.any(String),
+  ]);
+  expect(reasonToDeadLetter(40, { alone: 0, crowded: 0, late: 0 })).toContain('found by its count');
 });

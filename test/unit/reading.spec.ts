@@ -2,7 +2,7 @@ import { gzipSync } from 'node:zlib';
 import { describe, expect, it } from '@jest/globals';
 import { BodyReader } from '../../lib/consume/read/body-reader.js';
 import { decodeBody } from '../../lib/wire/body.js';
-import { canCopy, copyOf } from '../../lib/wire/copy.js';
+import { copyOf } from '../../lib/wire/copy.js';
 import { fingerprintOf, historyOf } from '../../lib/wire/history.js';
 
 const rules = { maxBodyBytes: 2 ** 20, maxDepth: 8, normalizePattern: String };
@@ -146,10 +146,5 @@ describe('a copy', () => {
     expect(historyOf(waiting, 'other')).toMatchObject({ dueAt: undefined, deferredAt: undefined });
     expect(historyOf(retried(waiting), 'orders')).toMatchObject({ dueAt: undefined, deferredAt: undefined });
     expect(fingerprintOf(retried(waiting, { dueAt: 3_000 }))).not.toBe(fingerprintOf(waiting));
-  });
-
-  it('cannot be made of headers that the broker would not take back', () => {
-    const copies = (headers) => canCopy(message({}, { headers, messageId: '\udcff'.repeat(255) }));
-    expect([{ id: 2n ** 62n }, { ratio: NaN }, { big: 'x'.repeat(70_000) }].map(copies)).toEqual([true, false, false]);
   });
 });

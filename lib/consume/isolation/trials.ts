@@ -1,4 +1,4 @@
-import { reasonToConvict, TRIAL_FROM } from '../../policy/suspicion.js';
+import { reasonToDeadLetter, TRIAL_FROM } from '../../policy/suspicion.js';
 import type { Reporter } from '../../telemetry/reporter.js';
 import type { Job, Slot } from '../admission/job.js';
 import type { ProcessGate } from '../execution/process-gate.js';
@@ -35,7 +35,7 @@ export class Trials {
   async judge({ job, id, interruptions }: Suspect): Promise<Finding> {
     if (interruptions === TRIAL_FROM) return 'untried';
     const deaths = await this.record.deathsOf(id, interruptions);
-    const reason = reasonToConvict(interruptions, deaths);
+    const reason = reasonToDeadLetter(interruptions, deaths);
     if (reason === undefined) return !deaths || Object.values(deaths).some(Boolean) ? 'likely' : 'untried';
     await this.gate.move(async () => {
       await this.host.convict(job, reason);

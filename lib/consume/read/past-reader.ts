@@ -1,6 +1,6 @@
 import { couldRequeue } from '../../policy/decide.js';
 import type { RetryPolicy } from '../../policy/decide.js';
-import { SUSPECT_FROM, unexplained } from '../../policy/suspicion.js';
+import { SUSPECT_FROM, interruptionsShown } from '../../policy/suspicion.js';
 import { deliveryCountOf, fingerprintOf, historyOf } from '../../wire/history.js';
 import type { Message } from '../../wire/message.js';
 import type { Delivery, Past } from '../source/delivery.js';
@@ -42,7 +42,9 @@ export class PastReader {
     const known = this.recall(message);
     const past: Past = known?.past ?? history;
     // A broadcast queue ends with its process, so nothing in it has seen a crash.
-    const shown = kind.hasSideQueues ? unexplained(deliveryCountOf(message), known?.deliveryCount, kind.counting) : 0;
+    const shown = kind.hasSideQueues
+      ? interruptionsShown(deliveryCountOf(message), known?.deliveryCount, kind.counting)
+      : 0;
     const most = isSuspectQueue ? Infinity : Math.max(SUSPECT_FROM, past.interruptions);
     return {
       ...past,

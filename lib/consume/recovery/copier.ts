@@ -1,7 +1,7 @@
 import { PublishError } from '../../common/errors.js';
 import { reasonOf } from '../../common/reason.js';
 import { backoffMs, sleep } from '../../common/timing.js';
-import { targetOf } from '../../publish/sender.js';
+import { targetOf } from '../../publish/failures.js';
 import type { Sender } from '../../publish/sender.js';
 import type { Reporter } from '../../telemetry/reporter.js';
 import { copyOf, shedToFit } from '../../wire/copy.js';

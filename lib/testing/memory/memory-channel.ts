@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { setImmediate } from 'node:timers';
 import type { Channel, ChannelOptions, QueueCounts } from '../../broker/driver.js';
-import type { ExchangeOptions } from '../../options/handler-options.js';
+import type { ExchangeOptions } from '../../common/exchange.js';
 import type { Binding, QueueDeclaration } from '../../topology/layout.js';
 import type { Message, Outgoing } from '../../wire/message.js';
 import { SHORT_STRINGS, fitsShortString } from '../../wire/sendable.js';

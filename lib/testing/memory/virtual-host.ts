@@ -1,5 +1,5 @@
 import { ACCESS_REFUSED, NOT_FOUND, PRECONDITION_FAILED } from '../../broker/driver.js';
-import type { ExchangeOptions, ExchangeType } from '../../options/handler-options.js';
+import type { ExchangeOptions, ExchangeType } from '../../common/exchange.js';
 import { SINGLE_ACTIVE_CONSUMER } from '../../wire/format.js';
 import type { Arguments } from '../../wire/format.js';
 import type { Binding, QueueDeclaration } from '../../topology/layout.js';
