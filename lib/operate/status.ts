@@ -29,6 +29,8 @@ export interface QueueStatus {
 const CONNECT_TIMEOUT_MS = 5_000;
 /** The broker logs an error for each look at a missing queue, so that is not repeated at every call. */
 const MISSING_FOR_MS = 10_000;
+/** Where very many are missing, each is left alone for longer, to keep to about this rate. */
+const MISSING_LOOKS_PER_SECOND = 100;
 const INDEX_RETRY_MS = 30;
 
 /** Counts messages, on one connection that it keeps until `close`. */
@@ -93,7 +95,12 @@ export class StatusMonitor {
   private async optional(broker: BrokerAccess, queue: string): Promise<QueueCounts | undefined> {
     if (!fitsShortString(queue) || performance.now() < (this.missingUntil.get(queue) ?? 0)) return undefined;
     const counts = await broker.counts(queue).catch(unlessForbidden);
-    if (!counts) this.missingUntil.set(queue, performance.now() + MISSING_FOR_MS);
+    if (counts) {
+      this.missingUntil.delete(queue);
+    } else {
+      const pauseMs = Math.max(MISSING_FOR_MS, (1_000 * this.missingUntil.size) / MISSING_LOOKS_PER_SECOND);
+      this.missingUntil.set(queue, performance.now() + pauseMs);
+    }
     return counts;
   }
 
