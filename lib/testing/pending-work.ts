@@ -60,7 +60,9 @@ export class PendingWork {
   /** What stands still until the test acts. */
   resting(): string[] {
     const halted = this.apps.queues.filter(([, { state }]) => ['paused', 'braked', 'disabled'].includes(state));
+    const waiting = this.holds ? [] : this.apps.queues.filter(([, { held, inFlight }]) => held > 0 && inFlight === 0);
     return [
+      ...waiting.map(([queue]) => `${queue} has messages that wait to start; rateLimit and batch.waitMs use real time`),
       ...(this.holds ? [`${this.holds} wait in the process for a retry; move the clock with advance()`] : []),
       ...halted.map(([queue, { state }]) => `${queue} is ${state}`),
       ...(this.apps.servers.length ? [] : ['no app is running; call startWorker(), startHybrid() or watch()']),

@@ -1,14 +1,15 @@
 import { describe, expect, it, jest } from '@jest/globals';
+import { Injectable } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import { z } from 'zod';
 import { DeferError, defineMessage, MemoryRateLimitStore, PermanentError, TransientError } from '../../lib/index.js';
-import { RmqDeadLetters, RmqModule, RmqOutbox, RmqPublisher, RmqServer } from '../../lib/index.js';
+import { RmqDeadLetters, RmqHandler, RmqModule, RmqOutbox, RmqPublisher, RmqServer } from '../../lib/index.js';
 import { PostgresOutbox } from '../../lib/postgres/index.js';
 import { RmqTestKit } from '../../lib/testing/index.js';
 import { handler, recordingLogger } from '../support/app.js';
 import { brokerUrl } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
-import { useSchema } from '../support/database.js';
+import { inTransaction, useSchema } from '../support/database.js';
 import { range } from '../support/wait.js';
 
 const ORDERS = { queue: 'billing', exchange: 'orders', routingKey: 'order.*' };
@@ -22,10 +23,11 @@ function kitWith(options = {}) {
   return kit;
 }
 
-function moduleOf(controllers, options = {}) {
+function moduleOf(controllers, options = {}, providers = []) {
   return Test.createTestingModule({
     imports: [RmqModule.forRoot({ url: 'amqp://127.0.0.1:1', ...options })],
     controllers: [controllers].flat(),
+    providers,
   }).setLogger(recordingLogger().logger);
 }
 
@@ -148,6 +150,52 @@ describe.each([
     expect([fate.outcome, results(fate)]).toEqual(['dropped', ['retry', 'dropped']]);
   });
 
+  it('hands a broadcast to every app', async () => {
+    const run = jest.fn();
+    const controller = handler({ exchange: 'cache', broadcast: true }, run);
+    const { kit } = await start(controller);
+    await kit.startWorker(moduleOf(controller));
+    const id = await kit.publish('cache', 'drop', {});
+    await kit.idle();
+    expect([run.mock.calls.length, results({ attempts: kit.attempts(id) })]).toEqual([2, ['handled', 'handled']]);
+  });
+
+  it('runs a handler on a provider, and is idle beside one that is turned off', async () => {
+    @Injectable()
+    class Shop {
+      @RmqHandler(ORDERS)
+      bill() {}
+
+      @RmqHandler({ ...ORDERS, queue: 'shipping', enabled: false })
+      ship() {}
+    }
+    const kit = kitWith(kitOptions);
+    await kit.startHybrid(moduleOf([], {}, [Shop]));
+    expect(await kit.deliver('orders', 'order.created', {})).toMatchObject({ outcome: 'acked', queue: 'billing' });
+    await kit.idle();
+    expect(await kit.take('shipping')).toHaveLength(1);
+  });
+
+  it('dead-letters a message that is deferred for longer than a day', async () => {
+    const { kit } = await start(
+      handler(ORDERS, () => Promise.reject(new DeferError('later', { retryAfterMs: 360 * MINUTE }))),
+    );
+    const fate = await kit.deliver('orders', 'order.created', {});
+    expect([fate.outcome, results(fate).at(0)]).toEqual(['dead-lettered', 'deferred']);
+  });
+
+  it('is idle only when the outbox of an app that consumes nothing has reached a worker', async () => {
+    const pool = database.newPool();
+    const run = jest.fn();
+    const { kit } = await start(handler(ORDERS, run));
+    const outbox = new PostgresOutbox(pool, { table: database.newTable() });
+    const api = await kit.startHybrid(moduleOf([], { consume: false, outbox }));
+    await inTransaction(pool, (tx) => api.get(RmqOutbox).publish(tx, 'orders', 'order.created', { n: 1 }));
+    await kit.idle();
+    expect(kit.published).toMatchObject([{ payload: { n: 1 } }]);
+    expect(run).toHaveBeenCalledTimes(1);
+  });
+
   it('gets every message through a rate limit', async () => {
     const rateLimit = { max: 100, perMs: 1_000, key: () => 'tenant' };
     const run = jest.fn();
@@ -191,4 +239,12 @@ describe.each([
     await kit.advance(1);
     expect(payloads()).toEqual(['receipt', 'survey']);
   });
+});
+
+it('says that a rate limit runs in real time, when a wait for it times out', async () => {
+  const kit = kitWith({ timeoutMs: 1_000 });
+  const controller = handler({ ...ORDERS, rateLimit: { max: 1, perMs: MINUTE } }, () => {});
+  await kit.startWorker(moduleOf(controller, { rateLimitStore: new MemoryRateLimitStore() }));
+  await kit.deliver('orders', 'order.created', 1);
+  await expect(kit.deliver('orders', 'order.created', 2)).rejects.toThrow('rateLimit and batch.waitMs use real time');
 });
