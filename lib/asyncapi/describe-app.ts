@@ -3,10 +3,11 @@ import { isRecord, problemsIn, required, rule } from '../common/schema.js';
 import type { Schema } from '../common/schema.js';
 import { exchangeOf } from '../common/exchange.js';
 import { isContract } from '../contract/define-message.js';
-import type { ExchangeOptions } from '../common/exchange.js';
+import type { ExchangeOptions, ExchangeType } from '../common/exchange.js';
 import type { MessageContract, MessageSchema } from '../contract/define-message.js';
 import type { HandlerSettings, QueueSettings } from '../options/handler-options.js';
 import { layoutOf } from '../topology/layout.js';
+import { PERSISTENT, TRANSIENT } from '../wire/message.js';
 import type { AsyncApiDocument, AsyncApiOptions, Channel, MessageDescription, Operation } from './document.js';
 import type { Reference } from './document.js';
 import { PayloadSchemas } from './payload-schemas.js';
@@ -23,16 +24,21 @@ export const asyncApiRules: Schema<AsyncApiOptions> = {
   sends: rule('a list of results of defineMessage', (value) => Array.isArray(value) && value.every(isContract)),
 };
 
-/** The AsyncAPI document of an app. `payloadSchemaOf` gives what a handler's own parameter says of its payload. */
+/**
+ * The AsyncAPI document of an app. `payloadSchemaOf` gives what a handler's own parameter says of its payload, and
+ * `exchanges` are those of the module.
+ */
 export async function describeApp(
   options: AsyncApiOptions,
   queues: readonly QueueSettings[],
   payloadSchemaOf: (handler: HandlerSettings) => MessageSchema | undefined,
+  exchanges: readonly ExchangeOptions[] = [],
 ): Promise<AsyncApiDocument> {
   const problems = problemsIn(isRecord(options) ? options : {}, asyncApiRules);
   if (problems.length) throw SetupError.listing('asyncApi got wrong options:', problems);
   const { sends = [], ...info } = options;
-  const builder = new DocumentBuilder();
+  const mentioned = [...queues.flatMap(({ handlers }) => handlers), ...sends].flatMap(({ exchange }) => exchange ?? []);
+  const builder = new DocumentBuilder([...exchanges, ...mentioned.map(exchangeOf)]);
   for (const queue of queues) {
     for (const handler of queue.handlers) {
       const declared = handler.batch ? handler.batch.type : payloadSchemaOf(handler);
@@ -49,6 +55,12 @@ class DocumentBuilder {
   private readonly operations = new Section<Operation>('operations');
   private readonly messages = new Section<MessageDescription>('components/messages');
   private readonly payloads = new PayloadSchemas();
+  private readonly exchangeTypes: ReadonlyMap<string, ExchangeType>;
+
+  /** One mention of an exchange can state its type for all. */
+  constructor(exchanges: readonly ExchangeOptions[]) {
+    this.exchangeTypes = new Map(exchanges.flatMap(({ name, type }) => (type ? [[name, type]] : [])));
+  }
 
   /** One operation for each of the handler's bindings, so that its channel is the one in the sender's document. */
   async receive(queue: QueueSettings, handler: HandlerSettings, schema: MessageSchema | undefined): Promise<void> {
@@ -94,7 +106,9 @@ class DocumentBuilder {
       channel: this.channels.ref(channel),
       messages: [this.carry(channel, message)],
       reply,
-      bindings: { amqp: { cc: [routingKey], deliveryMode: 2, timestamp: true, bindingVersion } },
+      bindings: {
+        amqp: { cc: [routingKey], deliveryMode: reply ? TRANSIENT : PERSISTENT, timestamp: true, bindingVersion },
+      },
     }));
   }
 
@@ -134,8 +148,8 @@ class DocumentBuilder {
     return this.channels.ref(channel, 'messages', message);
   }
 
-  private routeChannel({ name, type = 'topic' }: ExchangeOptions, key: string): string {
-    const exchange = { name, type, durable: true, autoDelete: false };
+  private routeChannel({ name }: ExchangeOptions, key: string): string {
+    const exchange = { name, type: this.exchangeTypes.get(name) ?? 'topic', durable: true, autoDelete: false };
     return this.channels.add(JSON.stringify([name, key]), key ? `${name}.${key}` : name, () => ({
       address: addressOf(key),
       messages: {},
@@ -156,9 +170,11 @@ class DocumentBuilder {
   private broadcastChannel(handler: string): string {
     return this.channels.add({}, `broadcast.${handler}`, () => ({
       address: null,
-      description: 'Each replica has a queue of its own, which ends with its connection.',
+      description: 'Each replica has a queue of its own, which is deleted once the replica is gone.',
       messages: {},
-      bindings: { amqp: { is: 'queue', queue: { exclusive: true }, bindingVersion } },
+      bindings: {
+        amqp: { is: 'queue', queue: { durable: true, exclusive: false, autoDelete: false }, bindingVersion },
+      },
     }));
   }
 }

@@ -1,6 +1,6 @@
 // How a delayed message is stored while it waits. See docs/stored-format.md.
 import { isRecord } from '../common/schema.js';
-import { HEADER } from '../wire/format.js';
+import { BROKER_HEADER, HEADER } from '../wire/format.js';
 import { recordedOrigin } from '../wire/history.js';
 import { NO_HEADERS, PERSISTENT } from '../wire/message.js';
 import type { Headers, Message, Outgoing } from '../wire/message.js';
@@ -8,8 +8,6 @@ import { typedHeaders } from '../wire/typed-headers.js';
 
 /** A table of what the message gets back when it is published. */
 const SET_ASIDE = 'x-warren-delayed';
-/** The broker or this library acts on these headers, or writes them, on the way through the queues. */
-const RESERVED = /^(B?CC|x-death|x-(first|last)-death-\w+|x-(delivery|acquired)-count|x-warren-.*)$/;
 
 export interface DelayedMessage {
   /** As it is to be published. */
@@ -72,6 +70,8 @@ export function unwrap({ content, properties }: Pick<Message, 'content' | 'prope
   return { original, dueAt: Number(dueAt) || 0, attempts: Number(headers[HEADER.attempts]) || 0 };
 }
 
+/** A reserved header is one that the broker or this library acts on, or writes, on the way through the queues. */
 function pick(headers: Headers, reserved: boolean): Headers {
-  return Object.fromEntries(Object.entries(headers).filter(([name]) => RESERVED.test(name) === reserved));
+  const isReserved = (name: string): boolean => BROKER_HEADER.test(name) || name.startsWith('x-warren-');
+  return Object.fromEntries(Object.entries(headers).filter(([name]) => isReserved(name) === reserved));
 }

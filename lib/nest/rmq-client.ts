@@ -168,7 +168,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     }
     const { queue, exchange = '' } = this.options;
     const target = { exchange, routingKey: queue ?? normalizePattern(pattern) };
-    const publication = composer.compose(target, { pattern, data, id }, options, false);
+    const publication = composer.compose(target, { pattern, data, id }, options, 'envelope');
     // Nest's client sets none, which is part of how an envelope is told from other JSON.
     publication.message.contentType = options.contentType;
     return publication;

@@ -113,7 +113,8 @@ export class RmqServer extends Server<RmqServerEvents, RmqServerStatus> implemen
   /** An AsyncAPI 3 document of what the app receives and sends. Needs no broker. */
   async asyncApi(options: AsyncApiOptions): Promise<AsyncApiDocument> {
     const { describeApp } = await import('../asyncapi/describe-app.js');
-    return describeApp(options, this.registry.queues, (handler) => this.catalog.payloadSchemaOf(handler));
+    const { exchanges } = this.runtime.producer.topology.wanted;
+    return describeApp(options, this.registry.queues, (handler) => this.catalog.payloadSchemaOf(handler), exchanges);
   }
 
   /** Returns a function that removes the listener. */

@@ -1,7 +1,7 @@
-import { randomBytes } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { exchangeOf } from '../common/exchange.js';
 import type { MessageContract } from '../contract/define-message.js';
+import { newBroadcastName } from '../wire/format.js';
 import { DEFAULTS, handlerSchema } from './handler-options.js';
 import type { ExchangeOptions } from '../common/exchange.js';
 import type { HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
@@ -70,7 +70,7 @@ function memberOf(handler: DeclaredHandler, module: ModuleOptions): Member {
   const { broadcast, message } = { ...validPart(module.defaults), ...own };
   const defaults = broadcast ? broadcastDefaults(module.defaults) : module.defaults;
   const fromContract = message && contractOptions(message);
-  const ownQueue = broadcast ? ({ queue: broadcastName(handler.name), queueType: 'classic' } as const) : undefined;
+  const ownQueue = broadcast ? ({ queue: newBroadcastName(handler.name), queueType: 'classic' } as const) : undefined;
   const options = { ...validPart(defaults), ...fromContract, ...own, ...ownQueue };
   const settings = settingsOf(handler, options, own);
   const problems = [
@@ -94,10 +94,6 @@ function broadcastDefaults(defaults: RmqHandlerOptions = {}): RmqHandlerOptions 
   const applies = ([option]: [string, unknown]): boolean =>
     !(option in NOT_FOR_BROADCAST) && option !== 'queueArguments';
   return Object.fromEntries(Object.entries(defaults ?? {}).filter(applies));
-}
-
-function broadcastName(handler: string): string {
-  return `warren.broadcast.${handler.replace(/[^\w.-]/g, '_').slice(0, 100)}.${randomBytes(8).toString('hex')}`;
 }
 
 /** Wrong values are reported elsewhere; leaving them out lets the remaining checks run. */

@@ -3,10 +3,10 @@ import { reasonOf } from '../common/reason.js';
 import { flag, isRecord, MAX_TIMER_MS, problemsIn, problemsWith, rule, show, whole } from '../common/schema.js';
 import type { Rule, Schema } from '../common/schema.js';
 import type { ExchangeOptions } from '../common/exchange.js';
-import { encodeBody } from '../wire/body.js';
+import { encodeBody, meansJson } from '../wire/body.js';
 import type { Codec } from '../wire/body.js';
 import { newMessageId } from '../wire/message-id.js';
-import { DIRECT_REPLY_TO, PERSISTENT } from '../wire/message.js';
+import { DIRECT_REPLY_TO, PERSISTENT, TRANSIENT } from '../wire/message.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import { isTable } from '../wire/sendable.js';
 import { unsent } from './failures.js';
@@ -95,6 +95,7 @@ export function compose(
   payload: unknown,
   options: PublishOptions,
   codec?: Codec,
+  isByContract = false,
 ): Outgoing {
   try {
     for (const name in options) {
@@ -102,13 +103,14 @@ export function compose(
       const check = value === undefined ? undefined : optionRules.get(name);
       if (check && !check.accepts(value)) throw new TypeError(problemsWith(value, check, name).join());
     }
-    const { body, contentType } = encodeBody(payload, codec);
+    const textAsJson = isByContract && typeof payload === 'string' && meansJson(options.contentType);
+    const { body, contentType } = encodeBody(payload, codec, textAsJson);
     return {
       exchange,
       routingKey,
       body,
       mandatory: options.mandatory !== false,
-      deliveryMode: options.persistent === false ? 1 : PERSISTENT,
+      deliveryMode: options.persistent === false ? TRANSIENT : PERSISTENT,
       messageId: options.messageId ?? newMessageId(),
       timestamp: options.timestamp ?? Math.floor(Date.now() / 1_000),
       contentType: options.contentType ?? contentType,

@@ -19,6 +19,9 @@ export type PublishArguments =
   | [exchange: string, routingKey: string, payload: unknown, options?: PublishOptions]
   | [contract: MessageContract, payload: unknown, options?: PublishOptions];
 
+/** Nest's envelope is JSON whatever the codec says. A contract's payload is JSON even where it is a string. */
+type PayloadKind = 'plain' | 'envelope' | 'contract';
+
 type ComposerSettings = Pick<ModuleSettings, 'codec' | 'exchanges' | 'headers'>;
 
 const NO_OPTIONS: PublishOptions = {};
@@ -44,12 +47,18 @@ export class Composer {
     return this.compose({ exchange, routingKey }, payload, options ?? NO_OPTIONS);
   }
 
-  /** Nest's envelopes are always JSON, so they pass `usesCodec: false`. */
-  compose(target: Target, payload: unknown, options: PublishOptions, usesCodec = true): Publication {
+  compose(target: Target, payload: unknown, options: PublishOptions, kind: PayloadKind = 'plain'): Publication {
     const { exchange, routingKey } = target;
     const { codec, headers } = this.settings;
     assertKnownOptions(target, options);
-    const message = compose(exchange, routingKey, payload, options, usesCodec ? codec : undefined);
+    const message = compose(
+      exchange,
+      routingKey,
+      payload,
+      options,
+      kind === 'envelope' ? undefined : codec,
+      kind === 'contract',
+    );
     if (options.mandatory === undefined && this.optional.has(exchange)) message.mandatory = false;
     if (headers) message.headers = withDefaults(target, message.headers, headers);
     return { message, dueAt: this.dueAt(target, options) };
@@ -59,7 +68,7 @@ export class Composer {
   composeFor(contract: MessageContract, payload: unknown, options: PublishOptions): Publication | Promise<Publication> {
     const exchange = exchangeOf(contract.exchange);
     const target = { exchange: exchange.name, routingKey: contract.routingKey };
-    const { message, dueAt } = this.compose(target, payload, options);
+    const { message, dueAt } = this.compose(target, payload, options, 'contract');
     const publication = { message, dueAt, exchange };
     const refuse = (error: unknown): never => {
       const reason = reasonOf((error as Partial<Error> | undefined)?.message ?? error);

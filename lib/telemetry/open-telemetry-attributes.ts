@@ -1,6 +1,7 @@
 // Names and values by OpenTelemetry's semantic conventions for messaging and for RabbitMQ.
 import type { Attributes } from '@opentelemetry/api';
 import { PublishError } from '../common/errors.js';
+import { sharedNameOf } from '../wire/format.js';
 import type { Origin } from '../wire/history.js';
 import type { Properties } from '../wire/message.js';
 import type { MessageEvent } from './events.js';
@@ -32,7 +33,7 @@ export function operationLabels(operation: 'send' | 'process', destination: stri
 }
 
 export function outcomeLabels({ queue, handler }: Pick<MessageEvent, 'queue' | 'handler'>): Attributes {
-  const labels = { 'messaging.system': 'rabbitmq', 'messaging.destination.template': queue };
+  const labels = { 'messaging.system': 'rabbitmq', 'messaging.destination.template': sharedNameOf(queue) };
   return handler === undefined ? labels : { ...labels, 'warren.handler': handler };
 }
 

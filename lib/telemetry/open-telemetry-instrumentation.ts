@@ -1,6 +1,7 @@
 import type { Attributes, Context, Counter, Histogram, Link, Span, TextMapGetter, Tracer } from '@opentelemetry/api';
 import type { ObservableCallback } from '@opentelemetry/api';
 import { printable, reasonOf } from '../common/reason.js';
+import { sharedNameOf } from '../wire/format.js';
 import type { Headers, Outgoing } from '../wire/message.js';
 import type { EndSpan, Gauge, Instrumentation, Processed } from './instrumentation.js';
 import { boundedLabel, DEFAULT_EXCHANGE, describeDelivery, describeMessage } from './open-telemetry-attributes.js';
@@ -9,8 +10,8 @@ import { outcomeLabels, startAttributes } from './open-telemetry-attributes.js';
 import { counter, SCOPE } from './open-telemetry-counters.js';
 import type { Api } from './open-telemetry-counters.js';
 
-/** Handlers can come and go without end. */
-const MAX_SERIES = 10_000;
+/** Subscriptions can come and go without end. */
+const MAX_QUEUES = 10_000;
 const BUCKETS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
 
 /** Some clients send text headers as bytes. */
@@ -27,7 +28,6 @@ interface Series {
   readonly spanName: string;
   readonly labels: Attributes;
   readonly address: URL;
-  readonly queue?: string;
   /** Consumed, and not yet added to the counter. */
   uncounted: number;
 }
@@ -42,7 +42,8 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
   private readonly exchangeLabel = boundedLabel();
   private readonly errorLabel = boundedLabel();
   private readonly byExchange = new Map<string, Series>();
-  private readonly byHandler = new Map<string | undefined, Series>();
+  /** By queue, and then by handler. Subscriptions to different queues can share a name. */
+  private readonly byQueue = new Map<string, Map<string | undefined, Series>>();
 
   constructor(
     private readonly api: Api,
@@ -137,12 +138,15 @@ export class OpenTelemetryInstrumentation implements Instrumentation {
 
   private processSeries({ queue, handler }: Processed): Series {
     const { address } = this.broker;
-    let series = this.byHandler.get(handler);
-    if (series?.address === address && series.queue === queue) return series;
-    const labels = { ...operationLabels('process', queue, address), ...outcomeLabels({ queue, handler }) };
-    series = { spanName: `process ${queue}`, labels, address, queue, uncounted: 0 };
-    if (this.byHandler.size >= MAX_SERIES) this.byHandler.clear();
-    this.byHandler.set(handler, series);
+    let byHandler = this.byQueue.get(queue);
+    let series = byHandler?.get(handler);
+    if (series?.address === address) return series;
+    const name = sharedNameOf(queue);
+    const labels = { ...operationLabels('process', name, address), ...outcomeLabels({ queue, handler }) };
+    series = { spanName: `process ${name}`, labels, address, uncounted: 0 };
+    if (this.byQueue.size >= MAX_QUEUES) this.byQueue.clear();
+    this.byQueue.set(queue, (byHandler ??= new Map<string | undefined, Series>()));
+    byHandler.set(handler, series);
     return series;
   }
 

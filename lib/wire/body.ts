@@ -86,11 +86,16 @@ export function jsonIn(payload: string | Buffer, { maxDepth }: BodyRules): unkno
   }
 }
 
-/** Bytes and strings go as they are; anything else is JSON. Throws a `TypeError` for what JSON cannot hold. */
-export function encodeBody(payload: unknown, codec?: Codec): EncodedBody {
+/**
+ * Bytes go as they are, and so does a string unless `textAsJson`. Anything else is JSON. Throws a `TypeError` for what
+ * JSON cannot hold.
+ */
+export function encodeBody(payload: unknown, codec?: Codec, textAsJson = false): EncodedBody {
   const custom = codec?.encode?.(payload);
   if (custom) return custom;
-  if (typeof payload === 'string') return { body: Buffer.from(payload), contentType: 'text/plain; charset=utf-8' };
+  if (typeof payload === 'string' && !textAsJson) {
+    return { body: Buffer.from(payload), contentType: 'text/plain; charset=utf-8' };
+  }
   if (ArrayBuffer.isView(payload)) {
     // Copied, since the caller may reuse its buffer while the publish waits.
     const body = Buffer.from(new Uint8Array(payload.buffer, payload.byteOffset, payload.byteLength));
@@ -99,6 +104,11 @@ export function encodeBody(payload: unknown, codec?: Codec): EncodedBody {
   const json = stringifyJson(payload) as string | undefined;
   if (json === undefined) throw new TypeError(`the payload is ${show(payload)}, which JSON cannot hold`);
   return { body: Buffer.from(json), contentType: 'application/json' };
+}
+
+/** Whether a body of this type, or of none, is read as JSON. */
+export function meansJson(contentType: string | undefined): boolean {
+  return formatOf({ contentType }).kind === 'json';
 }
 
 function formatOf({ contentType = '', contentEncoding }: Properties): Format {

@@ -1,4 +1,4 @@
-import { HEADER } from './format.js';
+import { BROKER_HEADER, HEADER } from './format.js';
 import { CC_HEADER, ccKeysOf } from './history.js';
 import type { Origin } from './history.js';
 import { PERSISTENT } from './message.js';
@@ -22,14 +22,15 @@ export interface CopyNote {
   readonly deferredAt?: number;
 }
 
-/** They would route the copy again, or be taken for the broker's own word about it. */
-const NOT_COPIED = /^(B?CC|x-death|x-(first|last)-death-\w+|x-(delivery|acquired)-count)$/;
 const OWN_HEADERS = new Set<string>(Object.values(HEADER));
 
-/** A persistent, mandatory copy of a received message. `expiration` would cut a wait short; `userId` is checked. */
+/**
+ * A persistent, mandatory copy of a received message. It leaves out `expiration`, which would cut a wait short,
+ * `userId`, which the broker takes only from that user, and the broker's own headers.
+ */
 export function copyOf(message: Pick<Message, 'content' | 'properties'>, to: Origin, note: CopyNote): Outgoing {
   const { expiration, userId, headers = {}, ...properties } = message.properties;
-  const kept = Object.entries(typedHeaders(headers)).filter(([name]) => !NOT_COPIED.test(name));
+  const kept = Object.entries(typedHeaders(headers)).filter(([name]) => !BROKER_HEADER.test(name));
   const ccKeys = ccKeysOf(headers, note.queue);
   const noted = {
     ...Object.fromEntries(kept),

@@ -1,4 +1,5 @@
 // The stored format: these names, arguments and headers stay in brokers across upgrades. See docs/stored-format.md.
+import { randomBytes } from 'node:crypto';
 
 export type Arguments = Readonly<Record<string, unknown>>;
 
@@ -9,6 +10,19 @@ export const trialsName = (queue: string): string => `${queue}.trials`;
 export const dueName = (queue: string): string => `${queue}.due`;
 export const notesName = (queue: string): string => `${queue}.notes`;
 export const waitName = (queue: string, ms: number | ''): string => `${queue}.wait.${ms}`;
+
+/** The queue of one broadcast handler in one process. */
+export function newBroadcastName(handler: string): string {
+  return `warren.broadcast.${handler.replace(/[^\w.-]/g, '_').slice(0, 100)}.${randomBytes(8).toString('hex')}`;
+}
+
+/** A queue's name as all replicas have it: a broadcast queue's is without its random end. */
+export function sharedNameOf(queue: string): string {
+  return queue.replace(/^(warren\.broadcast\..+)\.[\da-f]{16}$/, '$1');
+}
+
+/** The broker routes by these headers, or writes them itself. */
+export const BROKER_HEADER = /^(B?CC|x-death|x-(first|last)-death-\w+|x-(delivery|acquired)-count)$/;
 
 export const HEADER = {
   /** The queue that the other headers speak of. They mean nothing in any other. */

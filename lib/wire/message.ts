@@ -47,5 +47,6 @@ export interface Outgoing extends WireProperties {
 
 /** The pseudo-queue of direct reply-to. The address of each caller starts with it too. */
 export const DIRECT_REPLY_TO = 'amq.rabbitmq.reply-to';
+export const TRANSIENT = 1;
 export const PERSISTENT = 2;
 export const NO_HEADERS: Readonly<Headers> = Object.freeze({});

@@ -147,6 +147,21 @@ describe('OpenTelemetry', () => {
     expect(await points('messaging.client.operation.duration')).toHaveLength(101);
   });
 
+  it("keeps the random end of a broadcast queue's name out of labels and span names", async () => {
+    const { spans, points } = registerSdk();
+    const broker = await openBroker();
+    const exchange = broker.name('x');
+    const fail = () => Promise.reject(new PermanentError('no'));
+    await Promise.all(range(2).map(() => startWorker(handler({ name: 'h', exchange, broadcast: true }, fail))));
+    await broker.publish(exchange, 'drop', {});
+    await waitFor(async () => (await points('warren.dropped')).reduce((sum, { value }) => sum + value, 0) === 2);
+    expect(spans().map(({ name }) => name)).toEqual(Array(2).fill('process warren.broadcast.h'));
+    for (const metric of ['warren.dropped', 'messaging.process.duration']) {
+      const queues = (await points(metric)).map(({ attributes }) => attributes['messaging.destination.template']);
+      expect(queues).toEqual(['warren.broadcast.h']);
+    }
+  });
+
   it('counts as sent only what has left the process', async () => {
     const { publisher, client, points, exchange } = await traced({}, () => {}, {
       maxPendingPublishes: 1,

@@ -167,6 +167,20 @@ describe('by contract', () => {
     expect((await broker.take(queue, 3)).map(json)).toEqual([{ amount: '2' }, 3, { amount: '4' }]);
   });
 
+  it('a string goes as JSON too, unless its content type says otherwise', async () => {
+    const { broker, queue, publisher } = await sending();
+    const Note = defineMessage({ exchange: '', routingKey: queue, schema: z.string() });
+    for (const contentType of [undefined, 'application/vnd.note+json', 'text/plain']) {
+      await publisher.publish(Note, 'paid', { contentType });
+    }
+    const sent = await broker.take(queue, 3);
+    expect(sent.map(({ content, properties }) => [content.toString(), properties.contentType])).toEqual([
+      ['"paid"', 'application/json'],
+      ['"paid"', 'application/vnd.note+json'],
+      ['paid', 'text/plain'],
+    ]);
+  });
+
   it('a publish declares nothing with declare: false, and says so where the exchange has another type', async () => {
     const { broker, channel, publisher } = await sending();
     const name = broker.name('x');

@@ -108,6 +108,18 @@ describe('the AsyncAPI document', () => {
     });
   });
 
+  it('has the delivery modes, the exchange types and the broadcast queue that the broker will see', async () => {
+    const { channels, operations } = await app();
+    const modeOf = (name) => operations[name].bindings.amqp.deliveryMode;
+    expect([modeOf('send.order.created'), modeOf('send.quotes')]).toEqual([2, 1]);
+    expect(channels['broadcast.drop'].bindings.amqp.queue).toMatchObject({ durable: true, exclusive: false });
+
+    const listed: any = await describeApp({ ...info, sends: [Created] }, [], () => undefined, [
+      { name: 'orders', type: 'direct' },
+    ]);
+    expect(listed.channels['orders.order.created'].bindings.amqp.exchange.type).toBe('direct');
+  });
+
   it('is the same each time', async () => {
     expect(await app()).toEqual(await app());
   });

@@ -2,10 +2,11 @@ import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { ValidationPipe } from '@nestjs/common';
 import { Exclude, Expose, Type } from 'class-transformer';
 import { TransformOperationExecutor } from 'class-transformer/cjs/TransformOperationExecutor.js';
-import { Allow, IsInt, IsString, ValidateNested } from 'class-validator';
+import { Allow, ArrayUnique, IsInt, IsString, ValidateNested } from 'class-validator';
 import { PermanentError } from '../../lib/common/errors.js';
 import { checkIncoming } from '../../lib/nest/validation/contract-check.js';
 import { FastValidationPipe } from '../../lib/nest/validation/fast-validation.pipe.js';
+import { HandlerValidator } from '../../lib/nest/validation/handler-validator.js';
 import { Line, Loose } from './validation/dtos.js';
 import { bodyOf, outcomeOf } from './validation/outcome.js';
 
@@ -111,5 +112,49 @@ describe('a bigint', () => {
       @Type(() => Number) @IsInt() id: number;
     }
     await expect(checkIncoming(Counted, { id })).rejects.toThrow(PermanentError);
+  });
+});
+
+describe('a long list under @ArrayUnique', () => {
+  const LENGTH = 2_000;
+
+  /** Each path gets a new class, which no other has prepared. */
+  function listsDto() {
+    class Lists {
+      @ArrayUnique() ids: unknown[];
+      @ArrayUnique((line) => line.sku) lines: unknown[];
+    }
+    return Lists;
+  }
+
+  const stockPipe = new ValidationPipe({ transform: true });
+  const paths = {
+    'the default pipe': (schema, payload) => checkIncoming(schema, payload),
+    'a payload that the default pipe passes on': (schema, payload) =>
+      checkIncoming(schema, { ...payload, at: new Date() }),
+    "the app's stock pipe": (schema, payload) =>
+      new HandlerValidator({ validate: true, message: { schema } } as any).payload(payload, stockPipe),
+  };
+
+  it.each(Object.keys(paths))('is judged as before, and not searched for each item, by %s', async (path) => {
+    const schema = listsDto();
+    const unique = Array.from({ length: LENGTH }, (_, at) => at);
+    const accepts = async (ids, skus) =>
+      (await outcomeOf(Promise.resolve(paths[path](schema, { ids, lines: skus.map((sku) => ({ sku })) })))).accepted;
+    const { indexOf } = Array.prototype;
+    let searches = 0;
+    Array.prototype.indexOf = function (...args) {
+      if (this.length >= LENGTH) searches++;
+      return indexOf.apply(this, args);
+    };
+    try {
+      expect(await accepts([...unique, '1'], unique)).toBe(true);
+      expect(await accepts([...unique, 1], unique)).toBe(false);
+      expect(await accepts(unique, [...unique, -0])).toBe(false);
+      expect(await accepts([...unique, NaN], unique)).toBe(false);
+    } finally {
+      Array.prototype.indexOf = indexOf;
+    }
+    expect(searches).toBe(0);
   });
 });

@@ -7,6 +7,7 @@ import { decodeBody, encodeBody } from '../../wire/body.js';
 import type { Codec } from '../../wire/body.js';
 import { describeIssues, describeViolations } from './describe-violations.js';
 import { FastValidationPipe } from './fast-validation.pipe.js';
+import { indexUniqueLists } from './unique-lists.js';
 import { widthViolation } from './wide-objects.js';
 
 /** A handler's `validate` option. */
@@ -68,8 +69,9 @@ export function assertObject(type: DtoClass, payload: unknown): void {
   }
 }
 
-/** For a payload that Nest's own `ValidationPipe` is about to get. */
-export function assertNarrow(payload: unknown): void {
+/** Keeps Nest's own `ValidationPipe` from taking quadratic time over the payload that it is about to get. */
+export function guardStockPipe(payload: unknown): void {
+  indexUniqueLists();
   const violation = widthViolation(payload);
   if (violation) throw invalid(describeViolations([violation]));
 }

@@ -9,6 +9,7 @@ import type { PlainObject } from './plain-data.js';
 import { RuleRunner } from './rule-runner.js';
 import { seesDecorators, withDefaults } from './transformer-metadata.js';
 import type { Class } from './transformer-metadata.js';
+import { indexUniqueLists } from './unique-lists.js';
 import { widthViolation } from './wide-objects.js';
 
 /** The stock pipe's steps that receive the built instance. Early releases of Nest 11 have only `validate`. */
@@ -90,6 +91,7 @@ export class FastValidationPipe extends ValidationPipe {
     const isValidated = this.toValidate({ ...metadata, metatype: this.expectedType ?? metadata.metatype });
     const violation = isValidated && widthViolation(value);
     if (violation) throw await this.exceptionFactory([violation]);
+    indexUniqueLists();
     return super.transform(value, metadata);
   }
 

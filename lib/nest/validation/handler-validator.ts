@@ -3,7 +3,7 @@ import { getMetadataStorage } from 'class-validator';
 import { isStandardSchema } from '../../contract/define-message.js';
 import type { DtoClass, MessageSchema } from '../../contract/define-message.js';
 import type { HandlerSettings } from '../../options/handler-options.js';
-import { assertNarrow, assertObject, bodyOf, checkIncoming } from './contract-check.js';
+import { guardStockPipe, assertObject, bodyOf, checkIncoming } from './contract-check.js';
 import type { ValidateOption } from './contract-check.js';
 import { FastValidationPipe } from './fast-validation.pipe.js';
 
@@ -64,7 +64,7 @@ export class HandlerValidator {
     if (!(appPipe as unknown as PipeFields).isTransformEnabled)
       return checkIncoming(schema, payload, optionsOf(appPipe));
     assertObject(schema, payload);
-    if (!(appPipe instanceof FastValidationPipe)) assertNarrow(payload);
+    if (!(appPipe instanceof FastValidationPipe)) guardStockPipe(payload);
     return appPipe.transform(payload, bodyOf(schema));
   }
 

@@ -1,6 +1,7 @@
 import { getMetadataStorage, ValidationTypes } from 'class-validator';
 import type { MetadataStorage, ValidatorConstraintInterface, ValidatorOptions } from 'class-validator';
 import type { Class } from './transformer-metadata.js';
+import { indexUniqueLists } from './unique-lists.js';
 
 type Metadata = ReturnType<MetadataStorage['getTargetValidationMetadatas']>[number];
 type Constraint = ReturnType<MetadataStorage['getTargetValidatorConstraints']>[number];
@@ -38,6 +39,7 @@ export interface RulePlan {
 
 /** Reads what class-validator would look up for every instance of a class. */
 export function planRules(type: Class, options: ValidatorOptions): RulePlan {
+  indexUniqueLists();
   const storage = getMetadataStorage();
   const { always = false, strictGroups = false, groups } = options;
   const metadataByProperty = storage.groupByPropertyName(

@@ -1,6 +1,6 @@
 import * as nest from '@nestjs/common';
 import { RpcParamtype } from '@nestjs/microservices/enums/rpc-paramtype.enum.js';
-import { assertNarrow } from './contract-check.js';
+import { guardStockPipe } from './contract-check.js';
 import { FastValidationPipe } from './fast-validation.pipe.js';
 import { isDto } from './handler-validator.js';
 import type { HandlerValidator, PayloadParameter } from './handler-validator.js';
@@ -66,7 +66,7 @@ function byParameters(
       isDto(metatype) && pipes.some((pipe) => isDtoPipe(pipe) && !(pipe instanceof FastValidationPipe)),
   );
   const guarded: ApplyPipes = (args, payload, context) => {
-    assertNarrow(payload);
+    guardStockPipe(payload);
     return applyPipes(args, payload, context);
   };
   return payloads
