@@ -194,18 +194,13 @@ export class QueueConsumer {
   }
 
   private async probe(session: Session, signal: AbortSignal): Promise<void> {
-    const { brake, topology } = this.parts;
+    const { brake } = this.parts;
     while (brake && !signal.aborted) {
       await sleep(brake.settings.probeMs, signal);
       if (signal.aborted) return;
-      const round = async (): Promise<void> => {
-        const hasTriedAll = await session.probe(brake.nextRound(), signal);
-        // Suspects are taken only while the brake is off, and they may be all that is left to try.
-        if (hasTriedAll && !signal.aborted && (await topology.count(topology.layout.suspect.name))) brake.lift();
-      };
       // A failure here is a lost connection, which ends the session.
       await unlessAborted(
-        round().catch(() => undefined),
+        session.probe(brake.nextRound(), signal).catch(() => undefined),
         signal,
       );
     }

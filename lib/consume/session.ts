@@ -83,7 +83,7 @@ export class Session implements GateMember {
   }
 
   get hasTrial(): boolean {
-    return this.trials.count > 0;
+    return this.trials.isOn;
   }
 
   /** Takes messages from the broker, and starts their handlers. */
@@ -112,24 +112,24 @@ export class Session implements GateMember {
     this.pipeline.handBackWaiting();
   }
 
-  /** Runs up to `count` messages of a suspended queue, one after another. Resolves to whether it tried all. */
-  async probe(count: number, signal: AbortSignal): Promise<boolean> {
-    const { topology } = this.parts;
-    // No further than once round the queue.
-    const ready = (await topology.count(topology.layout.main.name)) || count;
-    let pulled = 0;
-    for (let runs = 0; runs < count && pulled < ready && !signal.aborted; pulled++) {
-      const delivery = await this.main.pull();
-      if (!delivery) return true;
-      const job = new Job(delivery);
-      const ended = job.ended();
-      job.runsSingly = true;
-      if (!signal.aborted) this.pipeline.resume();
-      this.dispatch(job);
-      await unlessAborted(ended, signal);
-      if (job.hasRun) runs++;
+  /** Runs up to `count` messages of a suspended queue, one after another, and then as many of its suspects. */
+  async probe(count: number, signal: AbortSignal): Promise<void> {
+    for (const source of [this.main, this.isolation?.source]) {
+      if (!source || signal.aborted) continue;
+      // No further than once round the queue.
+      const ready = (await this.parts.topology.count(source.queue)) || count;
+      for (let runs = 0, pulled = 0; runs < count && pulled < ready && !signal.aborted; pulled++) {
+        const delivery = await source.pull();
+        if (!delivery) break;
+        const job = new Job(delivery);
+        const ended = job.ended();
+        job.runsSingly = true;
+        if (!signal.aborted) this.pipeline.resume();
+        this.dispatch(job);
+        await unlessAborted(ended, signal);
+        if (job.hasRun) runs++;
+      }
     }
-    return pulled === ready;
   }
 
   /** Lets running handlers finish by `deadline`. With `withPrefetched`, more start while they are likely to end in time. */
@@ -174,6 +174,7 @@ export class Session implements GateMember {
       const held = [main, this.isolation?.source].flatMap((source) => source?.unsettled ?? []);
       await atMost(HAND_BACK_TIMEOUT_MS, Promise.all(held.map((delivery) => parts.handBack.toItsQueue(delivery))));
     }
+    if (!main.signal.aborted) await this.trials.callOff();
     await this.isolation?.close(main.signal.aborted ? undefined : main.unsettled);
     parts.process.gate.members.delete(this);
     await Promise.all(this.sources.map((source) => source.close()));
@@ -209,7 +210,7 @@ export class Session implements GateMember {
       const suspects = (this.isolation = new SuspectQueue(Math.min(width, most), process.gate, trials, pipeline));
       suspects.source = await Source.open(connection, topology.layout.suspect.name, SIDE_QUEUE, {
         pastOf: (message, kind) => pasts.read(message, kind, true),
-        onDelivery: (delivery) => this.dispatch(new Job(delivery), (job) => suspects.receive(job)),
+        onDelivery: (delivery) => this.dispatch(new Job(delivery)),
         onEnd,
       });
       sources.push(suspects.source);
@@ -247,16 +248,19 @@ export class Session implements GateMember {
     if (this.window?.admits(delivery) !== false) this.dispatch(new Job(delivery));
   }
 
-  private dispatch(job: Job, admit = this.admit): void {
+  private dispatch(job: Job): void {
     const { delivery } = job;
-    if (!delivery.message.fields.redelivered || this.keepsPlace) admit(job);
+    if (!delivery.message.fields.redelivered || this.keepsPlace) this.admit(job);
     // Its last run is known to have failed, so there is nothing to find out.
     else if (delivery.past.failure) this.pipeline.accept(job);
-    else if (isNearLimit(delivery)) this.pipeline.handBack(job, () => admit(job));
-    else admit(job);
+    else if (isNearLimit(delivery)) this.pipeline.handBack(job, () => this.admit(job));
+    else this.admit(job);
   }
 
-  private readonly admit = (job: Job): void => (this.isolation ? this.isolation.admit(job) : this.pipeline.accept(job));
+  private admit(job: Job): void {
+    if (this.isolation) this.isolation.admit(job);
+    else this.pipeline.accept(job);
+  }
 
   private onSourceEnd(source: Source, returned: Delivery[]): void {
     const { pasts, process } = this.parts;

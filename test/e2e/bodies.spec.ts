@@ -105,10 +105,12 @@ describe('bodies', () => {
 describe('a DTO', () => {
   it('arrives as an instance, and an invalid one is dead-lettered with its field and rule', async () => {
     const { send, payloads, events, nextDead } = await consuming({}, {}, Charge);
-    for (const body of ['{"amount":"x"}', 'null', '[]']) {
+    for (const body of ['{"amount":"x"}', 'null']) {
       await send(body);
       expect((await nextDead()).reason).toMatch(/amount: isNumber/);
     }
+    await send('[]');
+    expect((await nextDead()).reason).toMatch(/it is a list, where one Charge object was expected/);
     await send('{"amount":3}', { contentType: 'text/plain' });
     expect((await nextDead()).reason).toMatch(/the payload is text.*JSON contentType/);
     await send({ amount: 3 });

@@ -9,6 +9,17 @@ describe('the simulation', () => {
     expect(await simulate('--schedules', '500')).toMatch(/^0 of 500 schedules failed/);
   });
 
+  it.each([
+    [2588, "an ordered message's attempts, where a delivery arrives during the stop"],
+    [3100, 'a broadcast queue, where the stop comes while it is declared'],
+    [3740, 'a suspect that outlasts the consumer time-out of 4.3'],
+    [4068, 'suspects behind a brake that a hopeless message keeps on'],
+    [4998, 'a rate limit, after the process has stood still'],
+    [5104, 'a bystander whose trial ended without a run'],
+  ])('passes schedule %i: %s', async (seed) => {
+    expect(await simulate('--seed', String(seed))).toMatch(/^0 of 1 schedules failed/m);
+  });
+
   it("finds the first release's faults", async () => {
     const outdir = resolve('build/simulated-first-release');
     await buildFirstRelease();

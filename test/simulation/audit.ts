@@ -16,6 +16,8 @@ const CRASHES_BEFORE_TRIAL = 4;
 const TRIAL_MS = 3_000;
 /** `Date.now()` and timers count whole milliseconds. */
 const CLOCK_STEP_MS = 1;
+/** The longest that a store takes to answer, in multiples of the usual latency. */
+const SLOWEST_ANSWER = 20;
 /** So many kills from outside, each while it ran alone, can convict a healthy message. */
 const CONVICTING_KILLS = 2;
 
@@ -49,7 +51,7 @@ export function mayStay({ plan }: Account): boolean {
 
 export function audit(schedule: Schedule, ledger: Ledger, where: Whereabouts): void {
   for (const account of ledger.accounts.values()) {
-    checkEnding(account, ledger, where);
+    checkEnding(account, ledger, where, schedule);
     checkBounds(account, ledger, schedule);
     checkWaits(account, ledger);
   }
@@ -63,7 +65,7 @@ export function audit(schedule: Schedule, ledger: Ledger, where: Whereabouts): v
   }
 }
 
-function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void {
+function checkEnding(account: Account, ledger: Ledger, where: Whereabouts, { latencyMs }: Schedule): void {
   const { id, behaviour, queue } = account.plan;
   const isGivenUp = where.dead.has(id) || where.answeredWithError.has(id);
   const facts = `${id} (${behaviour}; ${account.runs.length} runs, ${account.failures} failed)`;
@@ -74,15 +76,17 @@ function checkEnding(account: Account, ledger: Ledger, where: Whereabouts): void
   } else if (!isGivenUp && queue.options.rpc && !where.answered.has(id)) {
     ledger.violate('lost', `${facts} has no reply`);
   }
-  if (isGivenUp && !deservesGivingUp(account)) {
+  if (isGivenUp && !deservesGivingUp(account, latencyMs)) {
     ledger.violate('dead-lettered', `${facts} was given up: ${where.dead.get(id) ?? 'its caller got an error'}`);
   }
 }
 
-function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Account): boolean {
+function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Account, latencyMs: number): boolean {
   if (kills.length > 0 || killedAlone >= CONVICTING_KILLS) return true;
   const deferrals = runs.filter(({ outcome }) => outcome === 'deferred').map(({ endedAt }) => endedAt!);
-  if (deferrals.length && deferrals.at(-1)! - deferrals[0]! >= MAX_DEFER_MS - CLOCK_STEP_MS) return true;
+  // The library looks at the clock only once the dedupe store has released the claim.
+  const slackMs = CLOCK_STEP_MS + (plan.queue.options.dedupe ? SLOWEST_ANSWER * latencyMs : 0);
+  if (deferrals.length && deferrals.at(-1)! - deferrals[0]! >= MAX_DEFER_MS - slackMs) return true;
   // The redelivery after a lost channel looks like the one after a nack, so it can count as an attempt.
   return failures > 0 && (plan.behaviour === 'fails-permanently' || failures + lost > plan.queue.options.maxRetries);
 }
@@ -145,7 +149,7 @@ function checkRate(queue: QueuePlan, ledger: Ledger, { latencyMs }: Schedule): v
   if (!rateLimit) return;
   const { max, perMs, key } = rateLimit;
   // The answers of the stores take a time that varies, so starts can bunch by that much.
-  const allowed = max + 1 + Math.floor((20 * latencyMs * max) / perMs);
+  const allowed = max + 1 + Math.floor((SLOWEST_ANSWER * latencyMs * max) / perMs);
   const all = [...ledger.accounts.values()].filter(({ plan }) => plan.queue === queue).flatMap(({ runs }) => runs);
   const runs = all.filter(({ isUnpaced }) => !isUnpaced);
   for (const { account, startedAt } of runs) {
@@ -162,8 +166,10 @@ function checkOrder(earlier: Account, later: Account[], ledger: Ledger): void {
   // Where the verdict on a failure was lost, or there is a twin, it runs again after its successors.
   const mayComeBack =
     (failures > 0 || plan.behaviour === 'defers-always') && (disturbances > 0 || closed > 0 || plan.copies > 1);
-  const last = mayComeBack ? runs.find(({ outcome }) => outcome) : (successes[0] ?? runs.at(-1));
-  const doneStep = Math.min(last?.endStep ?? last?.startStep ?? 0, ...successes.map(({ endStep }) => endStep!));
+  const last = runs.at(-1);
+  const ends = (mayComeBack ? runs.filter(({ outcome }) => outcome) : successes).map(({ endStep }) => endStep!);
+  const doneStep = ends.length ? Math.min(...ends) : (last?.endStep ?? last?.startStep ?? 0);
   const overtaker = later.find((account) => account.runs.length && account.runs[0]!.startStep < doneStep);
-  if (overtaker) ledger.violate('order', `${overtaker.plan.id} started before ${plan.id} was done`);
+  if (overtaker && !earlier.isPassedByBroker)
+    ledger.violate('order', `${overtaker.plan.id} started before ${plan.id} was done`);
 }

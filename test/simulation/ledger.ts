@@ -73,6 +73,10 @@ export class Account {
   closed = 0;
   /** Deliveries that went back in any other way without a verdict. */
   lost = 0;
+  /** Returns to its queue that have yet to lead to a redelivery. */
+  returns = 0;
+  /** After a consumer time-out, RabbitMQ 4.3 has served another consumer of its ordered queue while it was still out. */
+  isPassedByBroker = false;
   /** Cuts, crashes and other culprits' doings that struck a process which had it. */
   disturbances = 0;
 
@@ -131,6 +135,18 @@ export class Ledger implements BrokerObserver {
   }
 
   delivered(delivery: Delivery): void {
+    const account = this.accountOf(delivery);
+    if (account && delivery.message.fields.redelivered) {
+      // Otherwise it was lost on its way to a process, or taken away at a consumer time-out.
+      if (account.returns > 0) account.returns--;
+      else account.lost++;
+    }
+    if (account?.plan.queue.options.orderBy && this.schedule.profile === 'overstayer') {
+      for (const other of this.unsettled) {
+        const passed = other.actor !== delivery.actor && other.queue === delivery.queue && this.accountOf(other);
+        if (passed && other.isHeld && this.schedule.counting === '4.3') passed.isPassedByBroker = true;
+      }
+    }
     this.unsettled.add(delivery);
   }
 
@@ -138,6 +154,7 @@ export class Ledger implements BrokerObserver {
     this.unsettled.delete(delivery);
     const account = this.accountOf(delivery);
     if (account && (how === 'closed' || how === 'lost')) account[how]++;
+    if (account && how !== 'ack' && how !== 'reject') account.returns++;
   }
 
   published({ routingKey, messageId, type }: Outgoing): void {

@@ -174,7 +174,9 @@ class SimulatedChannel implements Channel {
 
   private remote!: Channel;
   private isClosing = false;
-  private hasEndedAtBroker = false;
+  private endedAtBroker: 'closed' | 'lost' | undefined;
+  /** The close that follows the broker's cancel is no orderly one. */
+  private wasCancelled = false;
   private readonly requests: Request[] = [];
   private readonly atBroker = new Unsettled<Delivery>();
   private readonly atClient = new Unsettled<Delivery>();
@@ -214,6 +216,7 @@ class SimulatedChannel implements Channel {
 
   consume(queue: string, onMessage: (message: Message | null) => void, options?: { noAck: boolean }): Promise<string> {
     const forward = (message: Message | null): void => {
+      this.wasCancelled ||= !message;
       const delivery = message && !options?.noAck ? this.handOut(queue, message) : undefined;
       this.toClient(() => {
         if (delivery) this.receive(delivery);
@@ -262,8 +265,8 @@ class SimulatedChannel implements Channel {
     return this.ended;
   }
 
-  endAtBroker(how: 'closed' | 'lost'): void {
-    this.hasEndedAtBroker = true;
+  endAtBroker(given: 'closed' | 'lost'): void {
+    const how = (this.endedAtBroker ??= this.wasCancelled ? 'lost' : given);
     const { observer, trace } = this.connection.network;
     const returned = this.atBroker.clear();
     const ids = returned.map(({ message }) => message.properties.messageId).join(' ');
@@ -286,7 +289,7 @@ class SimulatedChannel implements Channel {
     const delivery = { actor: this.connection.actor, queue, message, isHeld: false };
     const { observer } = this.connection.network;
     observer.delivered(delivery);
-    if (this.hasEndedAtBroker) observer.settled(delivery, 'closed');
+    if (this.endedAtBroker) observer.settled(delivery, this.endedAtBroker);
     else this.atBroker.add(message.fields.deliveryTag, delivery);
     return delivery;
   }
@@ -334,7 +337,7 @@ class SimulatedChannel implements Channel {
   }
 
   private toBroker(frame: Frame): void {
-    this.connection.write(() => this.hasEndedAtBroker || frame());
+    this.connection.write(() => this.endedAtBroker || frame());
   }
 
   private toClient(frame: Frame): void {

@@ -91,6 +91,7 @@ export class ConcurrencyLimit implements Admission {
   }
 
   private readonly slot: Slot = {
+    startsNow: (job) => !this.isHalted && this.starter.mayStart(job),
     use: (job) => {
       if (job.isOnTrial && !this.isHalted) return this.starter.start(job);
       this.urgent.push(job);

@@ -14,8 +14,10 @@ export interface Route {
   readonly reading: Reading<Handler> | undefined;
 }
 
-/** A place among the handlers that run at once, held for a job. Exactly one method is called, once. */
+/** A place among the handlers that run at once, held for a job. It ends with one call of `use` or `release`. */
 export interface Slot {
+  /** False while the queue is halted or the process stands still, when `use` would start the job later. */
+  startsNow(job: Job): boolean;
   /** The job starts ahead of those that wait. */
   use(job: Job): void;
   release(): void;

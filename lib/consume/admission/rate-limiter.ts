@@ -129,7 +129,9 @@ export class RateLimiter implements Admission {
       if (!signal.aborted) slot ??= await this.listener.reserve();
       if (signal.aborted || !slot) break;
       if (performance.now() - bookedAt - ms > toleranceMs) continue;
-      slot.use(line.jobs.shift() as Job);
+      // Starts that were held back would all come at once.
+      if (slot.startsNow(line.jobs.first as Job)) slot.use(line.jobs.shift() as Job);
+      else slot.release();
       slot = undefined;
     }
     return slot;

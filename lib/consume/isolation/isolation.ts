@@ -8,7 +8,7 @@ export interface Isolation {
   readonly source?: Source;
   /** It is moving no message, so a close makes no duplicate. */
   readonly isSettled: boolean;
-  /** Takes each job of the main queue, in order of arrival, and leads it on. */
+  /** Takes each job of the main queue and of `source`, in order of arrival, and leads it on. */
   admit(job: Job): void;
   /** Whether it takes suspects from the broker. */
   setTaking(isTaking: boolean): Promise<void>;

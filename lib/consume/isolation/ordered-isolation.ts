@@ -55,6 +55,8 @@ export class OrderedIsolation implements Isolation {
   }
 
   async close(held: readonly Delivery[] | undefined): Promise<void> {
+    // A delivery that arrives from now on must not clear the log.
+    this.seen = undefined;
     const retrying = held?.filter(({ past }) => past.hasWaited) ?? [];
     if (retrying.length > 0) await (this.loading ??= this.log.load());
     for (const delivery of retrying) this.log.noteProgress(fingerprintOf(delivery.message), delivery.past);

@@ -35,19 +35,9 @@ export class SuspectQueue implements Isolation {
 
   /** A suspect that cannot be moved runs where it is. */
   admit(job: Job): void {
+    if (job.delivery.channel === this.source) return this.receive(job);
     if (job.delivery.past.interruptions < SUSPECT_FROM) return this.host.accept(job);
     void this.move(job).then((isMoved) => isMoved || this.host.accept(job));
-  }
-
-  /** Takes each job of the suspect queue. */
-  receive(job: Job): void {
-    if (job.delivery.past.interruptions >= SINGLE_FROM) {
-      this.singles.push(job);
-      if (!this.isExamining) void this.examineSingles();
-      return;
-    }
-    if (!this.isWide && !this.isExamining) void this.resize((this.isWide = true));
-    this.host.accept(job);
   }
 
   setTaking(isTaking: boolean): Promise<void> {
@@ -57,6 +47,16 @@ export class SuspectQueue implements Isolation {
 
   close(): Promise<void> {
     return Promise.resolve();
+  }
+
+  private receive(job: Job): void {
+    if (job.delivery.past.interruptions >= SINGLE_FROM) {
+      this.singles.push(job);
+      if (!this.isExamining) void this.examineSingles();
+      return;
+    }
+    if (!this.isWide && !this.isExamining) void this.resize((this.isWide = true));
+    this.host.accept(job);
   }
 
   private resize(isWide: boolean): Promise<void> {

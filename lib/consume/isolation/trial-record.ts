@@ -9,11 +9,11 @@ import { TRIAL_ENTRY_TYPE } from '../../wire/format.js';
 import type { QueueTopology } from '../source/queue-topology.js';
 import { readRecords } from './records.js';
 
-/** A trial has started. A second entry for the same trial says that it is `late`. */
-interface Entry {
+/** A trial has started. A further entry for it says that it is `late`, or `void`: it ended with the process alive. */
+export interface Entry {
   readonly id: string;
   readonly interruptions: number;
-  readonly kind: keyof Deaths;
+  readonly kind: keyof Deaths | 'void';
 }
 
 const WRITE_TIMEOUT_MS = 1_000;
@@ -46,8 +46,10 @@ export class TrialRecord {
       for (let tries = 1; ; tries++) {
         const entries = (await this.read()).filter((entry) => entry.id === id && entry.interruptions < interruptions);
         const kinds = new Map<number, keyof Deaths>();
-        for (const entry of entries)
-          if (kinds.get(entry.interruptions) !== 'late') kinds.set(entry.interruptions, entry.kind);
+        for (const { interruptions: trial, kind } of entries) {
+          if (kind === 'void') kinds.delete(trial);
+          else if (kinds.get(trial) !== 'late') kinds.set(trial, kind);
+        }
         const deaths = { alone: 0, crowded: 0, late: 0 };
         for (const kind of kinds.values()) deaths[kind]++;
         // Another replica may be reading just now, and holding some.

@@ -3,7 +3,7 @@ import type { Reporter } from '../../telemetry/reporter.js';
 import type { Job, Slot } from '../admission/job.js';
 import type { ProcessGate } from '../execution/process-gate.js';
 import type { IsolationHost } from './isolation.js';
-import type { TrialRecord } from './trial-record.js';
+import type { Entry, TrialRecord } from './trial-record.js';
 
 export interface Suspect {
   readonly job: Job;
@@ -20,8 +20,7 @@ export type Observer = (work: () => Promise<void>) => Promise<void>;
 
 /** Runs one queue's suspects while the process stands still, or dead-letters those that have died that way. */
 export class Trials {
-  /** Those that are running. */
-  count = 0;
+  private readonly running = new Set<Suspect>();
 
   constructor(
     private readonly queue: string,
@@ -30,6 +29,17 @@ export class Trials {
     private readonly host: IsolationHost,
     private readonly reporter: Reporter,
   ) {}
+
+  get isOn(): boolean {
+    return this.running.size > 0;
+  }
+
+  /** For an orderly close, which ends the trials that are running through no fault of their messages. */
+  async callOff(): Promise<void> {
+    const suspects = [...this.running];
+    this.running.clear();
+    await Promise.all(suspects.map((suspect) => this.note(suspect, 'void')));
+  }
 
   /** Looks at a suspect's earlier trials, and dead-letters it if they are enough. */
   async judge({ job, id, interruptions }: Suspect): Promise<Finding> {
@@ -63,6 +73,8 @@ export class Trials {
         isUsed = job.isOnTrial = job.runsSingly = true;
         slot.use(job);
         await left;
+        // It keeps its count while it waits, and a later crash must not be laid to this trial.
+        if (!job.hasRun) await this.note(suspect, 'void');
         // Others start next, and one of them may end the process before this verdict has left it.
         await job.delivery.channel.verdictsArrived();
       }),
@@ -74,24 +86,28 @@ export class Trials {
   }
 
   /** Does any `work` on a suspect as a trial. */
-  async hold({ job, id, interruptions }: Suspect, finding: Finding, work: () => Promise<void>): Promise<void> {
-    const { delivery } = job;
+  async hold(suspect: Suspect, finding: Finding, work: () => Promise<void>): Promise<void> {
+    const { delivery } = suspect.job;
     const event = { queue: this.queue, messageId: delivery.messageId };
     while (finding === 'likely' && this.gate.hasTrials) await this.gate.trialsEnded();
     await this.gate.hold({
-      onCompany: () => this.record.write({ id, interruptions, kind: 'late' }),
+      onCompany: () => (this.running.has(suspect) ? this.note(suspect, 'late') : Promise.resolve()),
       run: async (isAlone) => {
         if (!delivery.isHeld) return;
-        this.count++;
+        this.running.add(suspect);
         const facts = `queue=${this.queue} messageId=${delivery.messageId ?? '(none)'}`;
         this.reporter.say('warn', `Trying a message alone, as it was running when the process died: ${facts}`);
         this.reporter.emit('trial', { ...event, isOn: true });
-        await this.record.write({ id, interruptions, kind: isAlone ? 'alone' : 'crowded' });
+        await this.note(suspect, isAlone ? 'alone' : 'crowded');
         await work();
-        this.count--;
+        this.running.delete(suspect);
         this.reporter.emit('trial', { ...event, isOn: false });
       },
     });
+  }
+
+  private note({ id, interruptions }: Suspect, kind: Entry['kind']): Promise<void> {
+    return this.record.write({ id, interruptions, kind });
   }
 
   private async slotUnless(left: Promise<void>): Promise<Slot | undefined> {

@@ -4,6 +4,7 @@ import { SUSPECT_FROM, interruptionsShown } from '../../policy/suspicion.js';
 import { deliveryCountOf, fingerprintOf, historyOf } from '../../wire/history.js';
 import type { Message } from '../../wire/message.js';
 import type { Delivery, Past } from '../source/delivery.js';
+import { SIDE_QUEUE } from '../source/queue-kind.js';
 import type { QueueKind } from '../source/queue-kind.js';
 
 interface Remembered {
@@ -43,7 +44,7 @@ export class PastReader {
     const past: Past = known?.past ?? history;
     // A broadcast queue ends with its process, so nothing in it has seen a crash.
     const shown = kind.hasSideQueues
-      ? interruptionsShown(deliveryCountOf(message), known?.deliveryCount, kind.counting)
+      ? interruptionsShown(countOf(message, kind), known?.deliveryCount, kind.counting)
       : 0;
     const most = isSuspectQueue ? Infinity : Math.max(SUSPECT_FROM, past.interruptions);
     return {
@@ -56,10 +57,10 @@ export class PastReader {
   }
 
   /** For a delivery that goes back while this process lives, so that its redelivery is not taken for a crash. */
-  remember({ message }: Delivery, past: Past): void {
+  remember({ message, channel }: Delivery, past: Past): void {
     const fingerprint = fingerprintOf(message);
     const twins = this.remembered.get(fingerprint) ?? [];
-    if (twins.length < MAX_REMEMBERED) twins.push({ past, deliveryCount: deliveryCountOf(message) });
+    if (twins.length < MAX_REMEMBERED) twins.push({ past, deliveryCount: countOf(message, channel.kind) });
     this.remembered.set(fingerprint, twins);
     if (this.remembered.size > MAX_REMEMBERED) this.remembered.delete(this.remembered.keys().next().value as string);
   }
@@ -71,4 +72,13 @@ export class PastReader {
     if (twins?.length === 1) this.remembered.delete(fingerprint);
     return twins?.pop();
   }
+}
+
+/**
+ * From RabbitMQ 4.3 a consumer time-out raises only the count that a nack raises too, and tells nobody where the
+ * consumer has been cancelled, as a suspect's has. Nothing is nacked in a side queue, so that count is safe there.
+ */
+function countOf(message: Message, kind: QueueKind): number {
+  const acquired = kind === SIDE_QUEUE ? Number(message.properties.headers?.['x-acquired-count']) || 0 : 0;
+  return Math.max(deliveryCountOf(message), acquired);
 }

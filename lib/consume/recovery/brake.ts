@@ -21,20 +21,15 @@ export class Brake {
 
   succeeded(): void {
     this.failuresInARow = 0;
-    this.lift();
+    if (!this.isOn) return;
+    this.liftedAt = performance.now();
+    this.onChange((this.isOn = false));
   }
 
   failed(): void {
     if (++this.failuresInARow < this.settings.failures || this.isOn) return;
     if (performance.now() - this.liftedAt > FORGET_AFTER_INTERVALS * this.settings.probeMs) this.probes = 1;
     this.onChange((this.isOn = true));
-  }
-
-  /** Unless a success comes first, the next failure sets it again. */
-  lift(): void {
-    if (!this.isOn) return;
-    this.liftedAt = performance.now();
-    this.onChange((this.isOn = false));
   }
 
   /** How many messages the next round tries, one after another. Rounds grow, to get past messages that always fail. */

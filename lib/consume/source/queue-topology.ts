@@ -68,6 +68,7 @@ export class QueueTopology {
 
   /** Only for a broadcast queue, which belongs to this process. */
   async deleteMain(): Promise<void> {
+    await this.declaring?.catch(() => undefined);
     const channel = await this.link.connection?.openChannel();
     await channel?.deleteQueue(this.layout.main.name);
     await channel?.close();

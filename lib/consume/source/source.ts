@@ -53,7 +53,7 @@ export class Source implements Acknowledger {
   private readonly changes = new Condition();
 
   private constructor(
-    private readonly queue: string,
+    readonly queue: string,
     readonly kind: QueueKind,
     private readonly listener: SourceListener,
   ) {
