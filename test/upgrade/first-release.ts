@@ -9,18 +9,19 @@ const WORKER = 'test/upgrade/worker.js';
 /** The root of each release's package. A file under it that imports `nestjs-warren` gets that release. */
 export const ROOTS = { first: resolve(`build/release-${COMMIT}`), today: resolve('.') };
 
-export const workerOf = (release) => join(ROOTS[release], WORKER);
+export const workerOf = (release: keyof typeof ROOTS) => join(ROOTS[release], WORKER);
 
 /** Resolves to what the program printed. A failure has that in its message. */
-export async function run(program, args, cwd = '.') {
+export async function run(program: string, args: string[], cwd = '.') {
   try {
     return (await promisify(execFile)(program, args, { cwd })).stdout;
   } catch (error) {
-    throw new Error(`${error.message}\n${error.stdout}`, { cause: error });
+    const { message, stdout } = error as Error & { stdout: string };
+    throw new Error(`${message}\n${stdout}`, { cause: error });
   }
 }
 
-async function checkOut(folder) {
+async function checkOut(folder: string) {
   rmSync(folder, { recursive: true, force: true });
   mkdirSync(folder, { recursive: true });
   const archive = join(folder, 'source.tar');
