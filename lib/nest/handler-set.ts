@@ -37,7 +37,7 @@ export class HandlerSet {
     for (const handler of events) {
       const sharesKey = ({ settings }: NestHandler): boolean =>
         settings.routingKeys.some((key) => handler.settings.routingKeys.includes(key));
-      handler.twins = events.filter((other) => other !== handler && sharesKey(other));
+      handler.samePattern = events.filter((other) => other !== handler && sharesKey(other));
     }
     return [...ofKind(undefined), ...ofKind('message').reverse(), ...events];
   }

@@ -5,7 +5,7 @@ import type { Module as ModuleRecord } from '@nestjs/core/injector/module.js';
 import { assertPlacedLast, placeLast } from './nest-internals.js';
 import type { RmqServer } from './rmq-server.js';
 import type { ServerLifecycle } from './server-lifecycle.js';
-import { roleToken } from './tokens.js';
+import { instancesWithRole } from './tokens.js';
 
 /** A hybrid app may connect its server, or enable shutdown hooks, just after it has started. */
 const MAIN_GRACE_MS = 1_000;
@@ -44,8 +44,5 @@ export class RmqLifecycleModule implements OnModuleInit, OnApplicationBootstrap,
 
 /** Looked up, not injected: Nest would otherwise order this module with the global ones that provide them. */
 export function serversIn(modules: ModulesContainer): RmqServer[] {
-  return [...modules.values()]
-    .flatMap(({ providers }) => [...providers])
-    .filter(([token]) => typeof token === 'string' && token.startsWith(roleToken('server', undefined)))
-    .map(([, { instance }]) => instance as RmqServer);
+  return [...instancesWithRole<RmqServer>(modules, 'server').values()];
 }

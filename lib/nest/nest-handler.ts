@@ -15,7 +15,8 @@ import type { CallHooks, MethodBinder, MethodSite } from './method-binder.js';
 import { RmqDelivery } from './rmq-delivery.js';
 import { checkOutgoing } from './validation/contract-check.js';
 import { HandlerValidator } from './validation/handler-validator.js';
-import { payloadSchemaOf } from './validation/payload-schema.js';
+import { isMislabelledJson } from './validation/unparsed-payload.js';
+import { hasOwnPipes, payloadSchemaOf } from './validation/payload-schema.js';
 import { withValidation } from './validation/with-validation.js';
 
 /** What the handlers of one server share. */
@@ -46,9 +47,13 @@ class NestDelivery extends RmqDelivery {
 /** Calls a method through Nest's guards, interceptors, pipes and filters, and tells success from failure. */
 export class NestHandler implements Handler {
   /** Other `@EventPattern` methods with a pattern of this one. Nest runs them all for one message. */
-  twins: readonly NestHandler[] = [];
+  samePattern: readonly NestHandler[] = [];
+  /** What a payload is checked against, where that is known. */
+  readonly schema: MessageSchema | undefined;
 
   private readonly validator: HandlerValidator;
+  /** No pipe of the method's own gets the payload before `schema` does. */
+  private readonly validatesFirst: boolean;
   /** By pattern. Nest makes one for each. */
   private callbacks = new Map<string, MessageHandler>();
   private callback: MessageHandler | undefined;
@@ -61,13 +66,15 @@ export class NestHandler implements Handler {
     private readonly site: MethodSite,
     private readonly body?: CallHooks['body'],
   ) {
+    const { message, batch, validate } = settings;
     this.validator = new HandlerValidator(settings);
+    this.schema = message?.schema ?? (batch ? batch.type : payloadSchemaOf(site.type, site.method));
+    this.validatesFirst = validate !== false && (!!message || !!batch || !hasOwnPipes(site.type, site.method));
   }
 
-  /** What a payload is checked against, where that is known. */
-  get schema(): MessageSchema | undefined {
-    const { message, batch } = this.settings;
-    return message?.schema ?? (batch ? batch.type : payloadSchemaOf(this.site.type, this.site.method));
+  /** Whether a payload that came as text or bytes should be read as JSON. */
+  wantsJson(payload: unknown): boolean {
+    return this.validatesFirst && this.schema !== undefined && isMislabelledJson(payload, this.schema);
   }
 
   /** Validates a payload without calling the method. Returns the value or a promise of it, and may throw. */
@@ -103,15 +110,15 @@ export class NestHandler implements Handler {
   }
 
   invoke(payload: unknown, run: Attempt): Promise<unknown> {
-    return this.twins.length ? this.callWithTwins(payload, run) : this.call(payload, run);
+    return this.samePattern.length ? this.callAllOfPattern(payload, run) : this.call(payload, run);
   }
 
-  private async callWithTwins(payload: unknown, run: Attempt): Promise<void> {
+  private async callAllOfPattern(payload: unknown, run: Attempt): Promise<void> {
     const { pattern } = run;
     const own = this.settings.routingKeys;
     const keys = own.includes(pattern) ? [pattern] : own.filter((key) => matchesTopic(key, pattern));
-    const twins = this.twins.filter(({ settings }) => settings.routingKeys.some((key) => keys.includes(key)));
-    const results = await Promise.allSettled([this, ...twins].map((handler) => handler.call(payload, run)));
+    const others = this.samePattern.filter(({ settings }) => settings.routingKeys.some((key) => keys.includes(key)));
+    const results = await Promise.allSettled([this, ...others].map((handler) => handler.call(payload, run)));
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 

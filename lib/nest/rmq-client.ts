@@ -11,6 +11,7 @@ import type { RmqClientOptions } from '../options/module-options.js';
 import type { Publication, PublishOptions } from '../publish/compose.js';
 import { bareReplyIn, packetIn } from '../publish/replies.js';
 import type { RmqServerEvents } from '../telemetry/events.js';
+import { jsonIn } from '../wire/body.js';
 import type { Message } from '../wire/message.js';
 import { normalizePattern } from './nest-internals.js';
 import { publishOptionsOf } from './record-options.js';
@@ -18,6 +19,7 @@ import type { RmqServerStatus } from './rmq-server.js';
 import type { Runtime } from './runtime.js';
 import { Role } from './tokens.js';
 import { checkIncoming } from './validation/contract-check.js';
+import { isMislabelledJson } from './validation/unparsed-payload.js';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -98,7 +100,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     );
     if (!isContract(pattern)) return replies;
     const { reply } = pattern;
-    return reply ? replies.pipe(mergeMap((value) => checkedReply(pattern.routingKey, reply, value))) : replies;
+    return reply ? replies.pipe(mergeMap((value) => this.checkedReply(pattern.routingKey, reply, value))) : replies;
   }
 
   /** Publishes an event at once, and completes on the broker's confirm. */
@@ -140,6 +142,17 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     });
   }
 
+  /** Does not throw a `PermanentError`, which would dead-letter the message of a handler that made the call. */
+  private async checkedReply(routingKey: string, schema: MessageSchema, value: unknown): Promise<unknown> {
+    try {
+      const json = isMislabelledJson(value, schema) ? jsonIn(value, this.runtime.settings) : undefined;
+      return await checkIncoming(schema, json ?? value);
+    } catch (error) {
+      const problem = `The reply to ${show(routingKey)} does not fit its contract: ${(error as Error).message}`;
+      throw new PublishError('invalid', problem, true);
+    }
+  }
+
   /** Nest 12 has a hook that adds `metadata` to each packet. */
   private packetOf(pattern: unknown, data: unknown): Packet {
     const { createPacket } = this as unknown as { createPacket?: unknown };
@@ -172,16 +185,6 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     // Nest's client sets none, which is part of how an envelope is told from other JSON.
     publication.message.contentType = options.contentType;
     return publication;
-  }
-}
-
-/** Not a `PermanentError`, which would dead-letter the message of a handler that made the call. */
-async function checkedReply(routingKey: string, schema: MessageSchema, value: unknown): Promise<unknown> {
-  try {
-    return await checkIncoming(schema, value);
-  } catch (error) {
-    const problem = `The reply to ${show(routingKey)} does not fit its contract: ${(error as Error).message}`;
-    throw new PublishError('invalid', problem, true);
   }
 }
 

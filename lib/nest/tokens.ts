@@ -1,5 +1,6 @@
 import { Inject } from '@nestjs/common';
 import type { InjectionToken, Type } from '@nestjs/common';
+import type { ModulesContainer } from '@nestjs/core';
 
 /** The broker behind every `RmqModule` of an app. The test kit overrides this provider. */
 export const RMQ_DRIVER = Symbol.for('nestjs-warren.driver');
@@ -15,6 +16,19 @@ const copies = ((globalThis as { [COPIES]?: Map<string, Type[]> })[COPIES] ??= n
 /** The token that holds a role for one module. It is the same string in both builds of this package. */
 export function roleToken(role: string, broker: string | undefined): string {
   return `nestjs-warren:${role}:${broker ?? ''}`;
+}
+
+/** What holds a role in each `RmqModule` of an app, by the module's name. */
+export function instancesWithRole<T>(modules: ModulesContainer, role: string): Map<string | undefined, T> {
+  const prefix = roleToken(role, undefined);
+  const providers = [...modules.values()].flatMap((module) => [...module.providers]);
+  return new Map(
+    providers.flatMap(([token, { instance }]) =>
+      typeof token === 'string' && token.startsWith(prefix)
+        ? [[token.slice(prefix.length) || undefined, instance as T]]
+        : [],
+    ),
+  );
 }
 
 /** Makes a class injectable by its own name, from whichever build of this package it was imported. */

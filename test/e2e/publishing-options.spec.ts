@@ -219,6 +219,23 @@ describe('by contract', () => {
     await expect(lastValueFrom(client.send(Event as any, { amount: '1' }))).rejects.toThrow('has no reply');
   });
 
+  it('a call reads a reply that is JSON under another label', async () => {
+    const { channel, queue, client } = await sending();
+    const Ask = defineMessage({ exchange: '', routingKey: queue, schema: z.string(), reply: schema });
+    await channel.consume(
+      queue,
+      (request) => {
+        if (!request) return;
+        const { replyTo, correlationId } = request.properties;
+        channel.sendToQueue(replyTo, Buffer.from('{"amount":"7"}'), { correlationId, contentType: json(request) });
+      },
+      { noAck: true },
+    );
+    for (const label of ['text/plain', 'application/octet-stream']) {
+      expect(await lastValueFrom(client.send(Ask, label))).toEqual({ amount: 7 });
+    }
+  });
+
   it("a call gets its handler's answer or error", async () => {
     const broker = await openBroker();
     const Pay = defineMessage({ exchange: broker.name('x'), routingKey: 'pay', schema, reply: z.string() });

@@ -102,3 +102,16 @@ describe('a payload under a schema', () => {
     expect(message).toMatch(/^[ -~]{1,3000}; and more$/);
   });
 });
+
+it.each([
+  ['Zod', z.object({ id: z.string().optional() })],
+  ['Valibot', v.object({ id: v.optional(v.string()) })],
+  ['ArkType', type({ 'id?': 'string' })],
+])('does not let bytes pass for an object of %s whose fields are all optional', (_name, schema) => {
+  expect(() => checkIncoming(schema, Buffer.of(8, 150, 1))).toThrow('the payload is bytes, where an object');
+});
+
+it('gives bytes to a schema that takes them', () => {
+  const bytes = Buffer.of(8, 150, 1);
+  for (const schema of [z.instanceof(Buffer), z.unknown()]) expect(checkIncoming(schema, bytes)).toBe(bytes);
+});

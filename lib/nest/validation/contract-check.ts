@@ -8,6 +8,7 @@ import type { Codec } from '../../wire/body.js';
 import { describeIssues, describeViolations } from './describe-violations.js';
 import { FastValidationPipe } from './fast-validation.pipe.js';
 import { indexUniqueLists } from './unique-lists.js';
+import { passesForEmptyObject } from './unparsed-payload.js';
 import { widthViolation } from './wide-objects.js';
 
 /** A handler's `validate` option. */
@@ -23,6 +24,7 @@ const pipes = new WeakMap<ValidationPipeOptions, FastValidationPipe>();
 export function checkIncoming(schema: MessageSchema, payload: unknown, option: ValidateOption = true): unknown {
   if (!option) return payload;
   if (!isStandardSchema(schema)) return checkDto(schema, payload, option === true ? DEFAULT_OPTIONS : option);
+  if (passesForEmptyObject(payload, schema)) throw notParsed('bytes');
   const result = schema['~standard'].validate(payload);
   return 'then' in result ? Promise.resolve(result).then(outputOf) : outputOf(result);
 }
@@ -59,10 +61,8 @@ export function bodyOf(type: DtoClass): ArgumentMetadata {
 
 /** Nest 11 lets a list or a primitive pass for a DTO whose fields are all optional. No payload counts as `{}`. */
 export function assertObject(type: DtoClass, payload: unknown): void {
-  if (typeof payload === 'string' || Buffer.isBuffer(payload)) {
-    const problem = `the payload is ${typeof payload === 'string' ? 'text' : 'bytes'}, where an object was expected`;
-    throw new PermanentError(`${problem}; publish the object itself, or set a JSON contentType`);
-  }
+  if (typeof payload === 'string') throw notParsed('text');
+  if (Buffer.isBuffer(payload)) throw notParsed('bytes');
   const isList = Array.isArray(payload) && !(type.prototype instanceof Array);
   if (isList || (typeof payload !== 'object' && payload !== undefined)) {
     throw invalid(`it is a ${isList ? 'list' : typeof payload}, where one ${type.name} object was expected`);
@@ -74,6 +74,11 @@ export function guardStockPipe(payload: unknown): void {
   indexUniqueLists();
   const violation = widthViolation(payload);
   if (violation) throw invalid(describeViolations([violation]));
+}
+
+function notParsed(kind: 'text' | 'bytes'): PermanentError {
+  const problem = `the payload is ${kind}, where an object was expected`;
+  return new PermanentError(`${problem}; publish the object itself, or set a JSON contentType`);
 }
 
 function invalid(violations: string): PermanentError {
