@@ -6,7 +6,7 @@ export class CallError extends Error {
   }
 }
 
-/** Counts that stand still must not pass for live ones. */
+/** Without it, a request that hangs would leave old counts on the page as if they were live. */
 const COUNTS_TIMEOUT_MS = 15_000;
 const NO_ANSWER: Problem = {
   title: 'The console does not answer',

@@ -175,7 +175,7 @@ function ScanAge({ scan }: { scan: ScanState }): VNode {
 function ScanNotices({ scan, dead }: { scan: ScanState; dead: number | undefined }): VNode {
   return (
     <>
-      {dead !== undefined && scan.isSettled && dead !== scan.expected && (
+      {dead !== undefined && scan.isCountComparable && dead !== scan.expected && (
         <Notice
           tone="info"
           title="The dead letters have changed since they were read"

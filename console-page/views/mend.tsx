@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import type { LetterDetail, Target, Verdict } from '../../lib/console/protocol.js';
+import type { LetterDetail, Target, PayloadCheck } from '../../lib/console/protocol.js';
 import { command } from '../api.js';
 import { useRemote } from '../hooks.js';
 import { indented } from '../json-tokens.js';
@@ -41,7 +41,7 @@ export function MendForm({ target, letter, canAct, onChange, onBack }: Props): V
           value={draft}
           onInput={(event) => setDraft(event.currentTarget.value)}
         />
-        {check.problem ? <Failure problem={check.problem} /> : check.data && <Outcome verdict={check.data} />}
+        {check.problem ? <Failure problem={check.problem} /> : check.data && <Outcome result={check.data} />}
       </div>
       <footer>
         <button onClick={onBack}>Back</button>
@@ -57,7 +57,7 @@ function focusOnce(element: HTMLElement | null): void {
   element?.focus();
 }
 
-function Outcome({ verdict: { hasSchema, violations } }: { verdict: Verdict }): VNode {
+function Outcome({ result: { hasSchema, violations } }: { result: PayloadCheck }): VNode {
   if (violations.length) return <Notice tone="bad" title="This would be refused" detail={violations.join('\n')} />;
   if (hasSchema) return <Notice tone="good" title="It fits the handler's schema" />;
   return <Notice tone="warn" title="No schema is known for this message" detail="The handler may still refuse it." />;

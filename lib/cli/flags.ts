@@ -26,7 +26,7 @@ const CONNECT_TIMEOUT_MS = 5_000;
 export function brokerFor({ url }: Flags): { letters: DeadLetters; host: string } {
   if (!url) throw new Exit(EXIT.usage, 'Name the broker with --url, or set RABBITMQ_URL');
   const [problem] = moduleProblems({ url });
-  // The rest names forms that only the module takes.
+  // Cut where it suggests a list or a function, which only the module takes.
   if (problem) throw new Exit(EXIT.usage, problem.replace(/, or a (list|function).*/, ''));
   const settings = withModuleDefaults({ url, connectionName: 'warren', startupTimeoutMs: CONNECT_TIMEOUT_MS });
   const { host, pathname } = new URL(url);

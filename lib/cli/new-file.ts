@@ -13,7 +13,7 @@ export async function writeNewFile<T>(
   };
   assertNew();
   const partial = `${file}.${process.pid}.partial`;
-  // Payloads are for their owner's eyes.
+  // Payloads may hold personal data, so only the owner may read the file.
   const output = await open(partial, 'wx', 0o600);
   try {
     const result = await fill((text) => output.appendFile(text));

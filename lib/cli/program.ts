@@ -31,13 +31,13 @@ export function buildProgram(signal: AbortSignal): Command {
     .addHelpText('afterAll', EPILOGUE)
     .exitOverride();
 
-  const keeping = (command: Command): Command =>
+  const withFromOption = (command: Command): Command =>
     command.option(
       '--from <dead-queue>',
       'where the dead letters are kept, if dlx.queue is set (default: <queue>.dead)',
     );
 
-  keeping(program.command('status'))
+  withFromOption(program.command('status'))
     .description('count ready, waiting, suspect and dead messages')
     .argument('<queue...>')
     .option(
@@ -47,7 +47,7 @@ export function buildProgram(signal: AbortSignal): Command {
     )
     .action((queues: string[], _, command: Command) => status(queues, command.optsWithGlobals<Flags>()));
 
-  keeping(program.command('console'))
+  withFromOption(program.command('console'))
     .description('serve a page on 127.0.0.1 that shows these queues and their dead letters')
     .argument('<queue...>')
     .option('--port <port>', '0 picks a free one (default: 15680)', parsePort)
@@ -56,7 +56,7 @@ export function buildProgram(signal: AbortSignal): Command {
 
   const dead = program.command('dead').description('list, show, replay, mend, purge, export or import dead letters');
   const add = (name: keyof DeadActions, description: string): Command =>
-    keeping(dead.command(name))
+    withFromOption(dead.command(name))
       .description(description)
       .argument('<queue>')
       .action(function (this: Command) {
@@ -64,26 +64,24 @@ export function buildProgram(signal: AbortSignal): Command {
         return new DeadActions(queue, file, this.optsWithGlobals<Flags>(), signal)[name]();
       });
 
-  filtering(add('list', 'group dead letters by reason, with counts and ages'));
-  filtering(add('show', 'print dead letters with reason, stack and payload (default: the first 10)'));
-  changing(filtering(add('replay', 'send dead letters back to <queue>, with a fresh retry budget'))).option(
-    '--rate <per-second>',
-    'send no more than this many a second',
-    parseRate,
-  );
-  filtering(add('mend', 'replay one dead letter with another payload'))
+  withFilterOptions(add('list', 'group dead letters by reason, with counts and ages'));
+  withFilterOptions(add('show', 'print dead letters with reason, stack and payload (default: the first 10)'));
+  withChangeOptions(
+    withFilterOptions(add('replay', 'send dead letters back to <queue>, with a fresh retry budget')),
+  ).option('--rate <per-second>', 'send no more than this many a second', parseRate);
+  withFilterOptions(add('mend', 'replay one dead letter with another payload'))
     .argument('<file>', 'holds the new payload')
     .option('-y, --yes', 'do not ask first');
-  changing(filtering(add('purge', 'delete dead letters for good')));
-  filtering(add('export', 'write dead letters as JSON Lines, and leave them in place')).argument(
+  withChangeOptions(withFilterOptions(add('purge', 'delete dead letters for good')));
+  withFilterOptions(add('export', 'write dead letters as JSON Lines, and leave them in place')).argument(
     '[file]',
     'a new file (default: standard output)',
   );
-  changing(add('import', 'add the lines of an export to the dead letters')).argument('<file>');
+  withChangeOptions(add('import', 'add the lines of an export to the dead letters')).argument('<file>');
   return program;
 }
 
-function filtering(command: Command): Command {
+function withFilterOptions(command: Command): Command {
   return command
     .option('--id <message-id>', 'only this message; repeat for several', (id, ids: string[] = []) => [...ids, id])
     .option('--reason <text>', 'only those whose reason has this text, in any case', parseText)
@@ -95,7 +93,7 @@ function filtering(command: Command): Command {
     .option('--force', 'read a quorum queue that this library did not declare; each message is replaced by a copy');
 }
 
-function changing(command: Command): Command {
+function withChangeOptions(command: Command): Command {
   return command.option('--dry-run', 'count, and change nothing').option('-y, --yes', 'do not ask first');
 }
 

@@ -10,7 +10,7 @@ export async function serveConsole(queues: readonly string[], flags: Flags, sign
     deadLetters: letters,
     queues: [...new Set(queues)].map((name) => ({ name, from: flags.from })),
     port: flags.port,
-    readOnly: flags.readOnly ?? false,
+    readOnly: flags.readOnly,
     broker: host,
     print: (line: string) => console.log(line),
   });

@@ -61,7 +61,7 @@ export class BrokerConsole {
     return open;
   }
 
-  /** Starts a scan unless the one there is will do. Scans of other queues make room, the least recently used first. */
+  /** Starts a scan if one is needed. To make room, it drops the least recently used scans of other queues. */
   scan(name: string | undefined, replaces: string | undefined): void {
     const { view } = this.queue(name);
     if (!view.needsScan(replaces)) return;
@@ -102,9 +102,10 @@ export class BrokerConsole {
     try {
       const status = await (this.monitor ??= this.backend.deadLetters.monitor()).status(name, { from, waitsMs });
       const view = this.open.get(name)?.view;
-      // The broker does not count what a reader holds, so the last whole count stands in.
-      const held = view?.isHolding ? view.expected || this.lastDead.get(name) : status.busy && this.lastDead.get(name);
-      const dead = Math.max(status.dead ?? 0, held || 0);
+      // The broker does not count what a reader holds, so during a read the count from before it is used.
+      const isBeingRead = view?.isHolding || status.busy;
+      const before = (view?.isHolding && view.expected) || this.lastDead.get(name) || 0;
+      const dead = Math.max(status.dead ?? 0, isBeingRead ? before : 0);
       this.lastDead.set(name, dead);
       const { ready, waiting, suspect, consumers } = status;
       return { ...target, counts: { ready, waiting, suspect: suspect ?? 0, dead, hasConsumer: consumers > 0 } };

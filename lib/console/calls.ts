@@ -118,7 +118,7 @@ export const READS: Calls<Reads> = {
     action: 'view',
     about: BROKER,
     input: {},
-    run: (_, context) => brokerOf(context).backend.asyncApi?.() ?? lacking('AsyncAPI document'),
+    run: (_, context) => brokerOf(context).backend.asyncApi?.() ?? notFound('AsyncAPI document'),
   },
 };
 
@@ -189,7 +189,7 @@ function outboxChange(action: 'retry' | 'discard'): Calls<Commands>['retry'] {
 }
 
 function brokerOf({ brokers, target }: CallContext): BrokerConsole {
-  return brokers.find(({ backend }) => backend.name === target.broker) ?? lacking('such broker');
+  return brokers.find(({ backend }) => backend.name === target.broker) ?? notFound('such broker');
 }
 
 function queueOf(context: CallContext): OpenQueue {
@@ -197,9 +197,9 @@ function queueOf(context: CallContext): OpenQueue {
 }
 
 function outboxOf(context: CallContext): NonNullable<Backend['outbox']> {
-  return brokerOf(context).backend.outbox ?? lacking('outbox');
+  return brokerOf(context).backend.outbox ?? notFound('outbox');
 }
 
-function lacking(thing: string): never {
+function notFound(thing: string): never {
   throw new Refusal(404, `This console has no ${thing}`, 'Check the address.');
 }

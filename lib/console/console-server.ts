@@ -23,7 +23,7 @@ export interface ServerSettings extends ConsoleSettings {
 }
 
 /** One request, from whichever HTTP server. */
-export interface Exchange {
+export interface ConsoleRequest {
   readonly request: IncomingMessage;
   readonly response: ServerResponse;
   /** The path below the console's own: empty for the page, a file's name, or `api/<call>`. */
@@ -40,7 +40,7 @@ const CALLS = new Map<string, Omit<Call, 'input'> & { input: object }>([
   ...Object.entries(COMMANDS).map(([name, call]) => [`POST api/${name}`, call] as const),
 ]);
 /** A read-only console can start an export, so it can also cancel one. */
-const HARMLESS = new Set<RmqConsoleAction>(['view', 'export', 'cancel']);
+const READ_ONLY_ACTIONS = new Set<RmqConsoleAction>(['view', 'export', 'cancel']);
 
 /** Answers the console's requests. Every one passes the guard and the authorizer first. */
 export class ConsoleServer {
@@ -54,11 +54,11 @@ export class ConsoleServer {
   }
 
   /** Never rejects. */
-  async handle(exchange: Exchange): Promise<void> {
-    const { response, route } = exchange;
+  async handle(incoming: ConsoleRequest): Promise<void> {
+    const { response, route } = incoming;
     try {
       for (const [name, value] of Object.entries(SECURITY_HEADERS)) response.setHeader(name, value);
-      await this.answer(exchange);
+      await this.answer(incoming);
     } catch (error) {
       const { status, problem } = refusalFor(error);
       if (response.headersSent) response.destroy();
@@ -71,15 +71,15 @@ export class ConsoleServer {
     await Promise.all(this.brokers.map((broker) => broker.close()));
   }
 
-  private async answer(exchange: Exchange): Promise<void> {
-    const { request, response, route } = exchange;
+  private async answer(incoming: ConsoleRequest): Promise<void> {
+    const { request, response, route } = incoming;
     const { hosts, isReadOnly, address, log } = this.settings;
     guardRequest(request, hosts, route === '');
     const { path, query } = splitUrl(request);
     const call = CALLS.get(`${request.method} ${route}`);
-    // The authorizer hears only of what the call is really about, whatever else the address names.
+    // Only the parameters that the call uses go to the authorizer, so that a spare `queue` cannot win a permission.
     const target: Target = Object.fromEntries((call?.about ?? []).map((part) => [part, query.get(part) ?? undefined]));
-    const user = await exchange.authorize({ action: call?.action ?? 'view', ...target });
+    const user = await incoming.authorize({ action: call?.action ?? 'view', ...target });
 
     if (!call) {
       const type = FILE_TYPES.get(route);
@@ -87,10 +87,10 @@ export class ConsoleServer {
       if (request.method === 'GET' && type) return sendFile(response, route, type);
       throw new Refusal(404, 'The console has no such page', 'Check the address.');
     }
-    if (isReadOnly && !HARMLESS.has(call.action)) {
+    if (isReadOnly && !READ_ONLY_ACTIONS.has(call.action)) {
       throw new Refusal(403, 'The console is read-only', 'It was started without allowing changes.');
     }
-    const input = parseInput(request.method === 'GET' ? query.get('input') : await bodyOf(exchange));
+    const input = parseInput(request.method === 'GET' ? query.get('input') : await bodyOf(incoming));
     const problems = problemsIn(input, call.input as Record<string, Rule>);
     if (problems.length) throw badRequest(problems.join('. '));
 
@@ -105,7 +105,7 @@ export function splitUrl({ url = '' }: IncomingMessage): { path: string; query: 
   return { path, query: new URLSearchParams(url.slice(path.length)) };
 }
 
-async function bodyOf({ request, body }: Exchange): Promise<unknown> {
+async function bodyOf({ request, body }: ConsoleRequest): Promise<unknown> {
   if (request.readableEnded) return Buffer.isBuffer(body) ? body.toString() : body;
   const chunks: Buffer[] = [];
   let bytes = 0;

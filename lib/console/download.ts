@@ -28,7 +28,7 @@ export class Download {
     }
   };
 
-  /** One that is not whole is broken off, so that no client takes it for a whole one. */
+  /** An incomplete export ends with a broken connection, so that no client takes it for a complete one. */
   end(isWhole: boolean): void {
     this.begin();
     if (isWhole) this.response.end();

@@ -1,7 +1,7 @@
 import { deserialize, serialize } from 'node:v8';
 import { deflateRawSync, inflateRawSync } from 'node:zlib';
 import type { DeadLetter } from '../operate/dead-letter.js';
-import { pacer } from './pacer.js';
+import { timeSlicer } from './time-slicer.js';
 
 /** `omittedBytes` is the size of a body for which there was no room. */
 export type StoredLetter = DeadLetter & { readonly omittedBytes?: number };
@@ -54,9 +54,9 @@ export class LetterStore {
   async *read(rows: Iterable<number>): AsyncGenerator<[row: number, letter: StoredLetter]> {
     let firstRow = 0;
     let letters: StoredLetter[] = [];
-    const pace = pacer();
+    const yieldIfDue = timeSlicer();
     for (const row of rows) {
-      await pace();
+      await yieldIfDue();
       if (!letters[row - firstRow]) {
         const block = this.blocks.findLast((candidate) => candidate.firstRow <= row)!;
         firstRow = block.firstRow;

@@ -56,7 +56,7 @@ export class MountedConsole implements OnModuleInit, OnModuleDestroy {
     try {
       permission = await this.options.authorize(request, access);
     } catch (error) {
-      // Its words are not for a stranger. Nest's 401 and 403 exceptions are ordinary ways to say no.
+      // The error is logged and never sent to the client. Nest's 401 and 403 exceptions are ordinary refusals.
       const status = (error as { status?: unknown } | undefined)?.status;
       if (status !== 401 && status !== 403) this.logger.error(`authorize threw, so it refused: ${reasonOf(error)}`);
     }

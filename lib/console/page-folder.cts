@@ -1,4 +1,4 @@
-// CommonJS in both builds, because only there can one source file name its own folder.
+// CommonJS in both builds, because `import.meta` does not compile to CommonJS and ES modules have no `__dirname`.
 import path = require('node:path');
 
 /** Where scripts/build.js puts the page's files. */

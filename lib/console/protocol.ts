@@ -67,7 +67,7 @@ export interface ScanState {
   /** How many messages the dead-letter queue holds if nothing but this console has changed it. */
   readonly expected: number;
   /** The console let go of the queue long enough ago for the overview's count to be compared with `expected`. */
-  readonly isSettled: boolean;
+  readonly isCountComparable: boolean;
   readonly problem?: Problem;
 }
 
@@ -156,7 +156,7 @@ export interface Mend {
   readonly text: string;
 }
 
-export interface Verdict {
+export interface PayloadCheck {
   readonly hasSchema: boolean;
   readonly violations: readonly string[];
 }
@@ -202,7 +202,7 @@ export interface Commands {
   purge: [{ selection: Selection }, JobState];
   /** Answered with JSON Lines. */
   export: [{ selection: Selection }, void];
-  check: [Mend, Verdict];
+  check: [Mend, PayloadCheck];
   mend: [Mend, JobState];
   cancel: [{ job: string }, void];
   retry: [{ ids: readonly number[] }, { count: number }];

@@ -3,7 +3,7 @@ import type { DeadLetter } from '../operate/dead-letter.js';
 import type { DeadLetterFilter } from '../operate/options.js';
 import { withPayload } from '../operate/payload.js';
 import { Job } from './job.js';
-import type { JobState, Mend, Selection, Verdict } from './protocol.js';
+import type { JobState, Mend, Selection, PayloadCheck } from './protocol.js';
 import { listChanged } from './queue-view.js';
 import type { QueueView } from './queue-view.js';
 import { codeOf, Refusal } from './refusal.js';
@@ -66,7 +66,7 @@ export class QueueChanges {
     return isWhole;
   }
 
-  async check({ scan, row, text }: Mend): Promise<Verdict> {
+  async check({ scan, row, text }: Mend): Promise<PayloadCheck> {
     const { backend, queue } = this.view;
     const letter = await this.view.stored(this.view.require(scan), row);
     let message: DeadLetter;

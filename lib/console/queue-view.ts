@@ -12,7 +12,7 @@ const PAGE_SIZE = 50;
 const MAX_SHOWN_ROWS = 1_000;
 const MAX_SEARCHES = 16;
 /** Longer than a count takes to get from the broker to a page. */
-const SETTLES_MS = 5_000;
+const COUNT_LAG_MS = 5_000;
 
 /** The latest scan of one queue's dead letters, which all viewers share. Listing it never touches the queue. */
 export class QueueView {
@@ -24,7 +24,7 @@ export class QueueView {
   private shown: { scan?: Scan; rows: Map<number, LetterRow> } = { rows: new Map() };
   private holders = 0;
   private releasedAt = 0;
-  private turn: Promise<unknown> = Promise.resolve();
+  private lastWork: Promise<unknown> = Promise.resolve();
 
   constructor(
     readonly backend: Backend,
@@ -65,18 +65,21 @@ export class QueueView {
   /** Runs work on the dead-letter queue after any that this console began earlier. */
   hold<T>(work: () => Promise<T>): Promise<T> {
     this.holders++;
-    const result = this.turn.then(work).finally(() => {
+    const result = this.lastWork.then(work).finally(() => {
       this.holders--;
       this.releasedAt = Date.now();
     });
-    this.turn = result.catch(() => undefined);
+    this.lastWork = result.catch(() => undefined);
     return result;
   }
 
   async list({ filter = {}, page = 1, newestFirst }: Reads['letters'][0]): Promise<Listing> {
     const scan = this.require();
     // Taken first: a scan that ends during the search must not pass its partial result off as whole.
-    const state = { ...scan.describe(), isSettled: !this.isHolding && Date.now() - this.releasedAt > SETTLES_MS };
+    const state = {
+      ...scan.describe(),
+      isCountComparable: !this.isHolding && Date.now() - this.releasedAt > COUNT_LAG_MS,
+    };
     const search = await this.search(filter);
     const causes = causesOf(scan, rowsMatching(scan, { age: filter.age }, search), filter.cause);
     const matching = rowsMatching(scan, filter, search);

@@ -2,7 +2,7 @@ import { createHash, randomUUID } from 'node:crypto';
 import type { DeadLetter } from '../operate/dead-letter.js';
 import { ReasonGroups } from '../operate/reason-groups.js';
 import { LetterStore } from './letter-store.js';
-import { pacer } from './pacer.js';
+import { timeSlicer } from './time-slicer.js';
 import type { Problem, ScanState } from './protocol.js';
 import { refusalFor } from './refusal.js';
 
@@ -48,13 +48,16 @@ export class Scan {
   private unlisted = 0;
   private problem: Problem | undefined;
 
-  /** Half of `maxBytes` is for letters with their bodies. Past all of it, letters are only counted. */
+  /** Past half of `maxBytes` it keeps no more bodies. Past all of it, dead letters are only counted. */
   constructor(
     read: ReadQueue,
     private readonly maxBytes = MAX_SCAN_BYTES,
   ) {
     this.store = new LetterStore(maxBytes / 2);
-    const onProgress = (seen: number, total = 0): void => void ([this.seen, this.total] = [seen, total]);
+    const onProgress = (seen: number, total = 0): void => {
+      this.seen = seen;
+      this.total = total;
+    };
     this.finished = read((letters) => this.add(letters), onProgress).then(
       () => void (this.state = 'done'),
       (error) => {
@@ -68,7 +71,7 @@ export class Scan {
     return this.store.bytes + this.entries.length * ENTRY_BYTES;
   }
 
-  describe(): Omit<ScanState, 'isSettled'> {
+  describe(): Omit<ScanState, 'isCountComparable'> {
     const { id, state, seen, total, gone, unlisted, problem } = this;
     const listed = this.entries.length - gone;
     return {
@@ -94,7 +97,7 @@ export class Scan {
   }
 
   private async add(letters: readonly DeadLetter[]): Promise<void> {
-    const pace = pacer();
+    const yieldIfDue = timeSlicer();
     let at = 0;
     while (at < letters.length && this.bytes < this.maxBytes) {
       for (const end = at + this.store.addBlock(letters, at); at < end; at++) {
@@ -102,7 +105,7 @@ export class Scan {
         const { fingerprint, deadAt } = letter;
         this.entries.push({ fingerprint, cause: this.causeOf(letter), deadAt: deadAt?.getTime(), isGone: false });
       }
-      await pace();
+      await yieldIfDue();
     }
     this.unlisted += letters.length - at;
   }

@@ -2,11 +2,11 @@ import type { DeadLetter } from '../operate/dead-letter.js';
 import { payloadContains } from '../operate/payload.js';
 import { reasonMatcher } from '../operate/reason-groups.js';
 import { matchesTopic } from '../topology/matching.js';
-import { pacer } from './pacer.js';
+import { timeSlicer } from './time-slicer.js';
 import type { Filter } from './protocol.js';
 import type { Scan } from './scan.js';
 
-/** The part of a filter that needs more of a letter than its entry. It looks at each letter of a scan once. */
+/** Matches a scan's dead letters against a filter's text and routing key. It unpacks each of them only once. */
 export class Search {
   /** By row: 1 where the letter matches. */
   matches = new Uint8Array(0);
@@ -47,10 +47,10 @@ export class Search {
   async complete(read: (onLetters: (letters: DeadLetter[]) => Promise<void>) => Promise<unknown>): Promise<void> {
     await this.catchUp();
     const found = new Set<string>();
-    const pace = pacer();
+    const yieldIfDue = timeSlicer();
     await read(async (letters) => {
       for (const letter of letters) {
-        await pace();
+        await yieldIfDue();
         if (this.accepts(letter)) found.add(letter.fingerprint);
       }
     });

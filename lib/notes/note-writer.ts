@@ -13,8 +13,6 @@ import { encodeNotes, framesOf, noteKeyOf, NOTES_PER_MESSAGE } from './note.js';
 import type { Note } from './note.js';
 import { notesQueue, sendToSideQueue, waitIndexQueue } from './side-queues.js';
 
-export { notesQueue };
-
 export interface Failure {
   readonly reason: string;
   readonly error: unknown;

@@ -4,7 +4,7 @@ import type { DeadLetter } from './dead-letter.js';
 import { lineOf } from './export-format.js';
 import { importLines } from './import.js';
 import type { ImportResult, ImportSource } from './import.js';
-import { OperationError, withTally } from './operation-error.js';
+import { OperationError, withDoneCount } from './operation-error.js';
 import { checkOptions, filterSchema, importSchema, mendSchema, purgeSchema, replaySchema } from './options.js';
 import type { DeadLetterFilter, DeadLetterWork, ImportOptions, MendOptions } from './options.js';
 import type { PurgeOptions, ReplayOptions, StatusOptions } from './options.js';
@@ -102,7 +102,7 @@ export class DeadLetters {
       const selection = await Selection.open(session, options);
       if (options.dryRun) return { matched: await selection.count(), replayed: 0, problems: [] };
       const replay = new Replay(session, selection, await session.sender(), options);
-      return withTally(replay.run(), 'replayed', () => selection.removed);
+      return withDoneCount(replay.run(), 'replayed', () => selection.removed);
     });
   }
 
@@ -137,7 +137,7 @@ export class DeadLetters {
           options.onPurged?.(selection.removed);
         }
       };
-      await withTally(removeAll(), 'purged', () => selection.removed);
+      await withDoneCount(removeAll(), 'purged', () => selection.removed);
       return { matched: selection.matched, purged: selection.removed };
     });
   }

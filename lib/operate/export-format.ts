@@ -64,7 +64,7 @@ export function lineOf(letter: DeadLetter): string {
 export function parseLine(line: string, deadQueue: string): { message: Outgoing; note: Note | undefined } {
   const parsed = parseJson(line);
   if (!isRecord(parsed)) throw new TypeError('it is not a JSON object');
-  // An export with fingerprints is ASCII, so this sign is not one that a message had.
+  // Lines with a fingerprint were written as ASCII, so U+FFFD in one comes from a wrong decoding.
   if ('fingerprint' in parsed && line.includes('\ufffd')) {
     throw new TypeError('it has U+FFFD, the sign of text that was read in the wrong encoding; use UTF-8 throughout');
   }

@@ -5,7 +5,7 @@ import type { Note } from '../notes/note.js';
 import { notesQueue, sendToSideQueue } from '../notes/side-queues.js';
 import type { Sender } from '../publish/sender.js';
 import { parseLine } from './export-format.js';
-import { OperationError, withTally } from './operation-error.js';
+import { OperationError, withDoneCount } from './operation-error.js';
 import type { ImportOptions } from './options.js';
 import type { Session } from './session.js';
 
@@ -53,7 +53,7 @@ export async function importLines(
     if (notes.length > 0) await sendNotes(session, sender, notes).catch(() => undefined);
     await Promise.all(sends);
   };
-  await withTally(forEachStep(sendStep), 'imported', () => counts.imported);
+  await withDoneCount(forEachStep(sendStep), 'imported', () => counts.imported);
   return counts;
 }
 

@@ -30,7 +30,7 @@ export class LimitGuard {
 
   /** Unset where the queue counts no deliveries, or nothing can be sent to it. */
   private sender: Sender | undefined;
-  /** Zero where there is known to be a limit. */
+  /** How often a message may be handed back before it is copied. Zero where there is known to be a limit. */
   private harmlessReturns = MAX_RETURNS;
   private highestCount = 0;
 
@@ -40,7 +40,7 @@ export class LimitGuard {
   static async open(session: Session, force: boolean): Promise<LimitGuard> {
     const guard = new LimitGuard(session);
     const kind = await kindOf(session, force);
-    if (kind !== 'classic') await guard.probeBeside(kind === 'own');
+    if (kind !== 'classic') await guard.probeSimilarQueue(kind === 'own');
     return guard;
   }
 
@@ -48,7 +48,7 @@ export class LimitGuard {
     return this.isCopying ? COPY_WINDOW : undefined;
   }
 
-  /** Takes care of messages that are to stay in the queue. */
+  /** Call it with messages that are to stay in the queue. It replaces those that are near the limit by copies. */
   async keep(reader: QueueReader, deliveries: readonly Delivery[]): Promise<void> {
     const { sender } = this;
     if (!sender) return;
@@ -85,7 +85,8 @@ export class LimitGuard {
     if (isLimited) await this.copyAll();
   }
 
-  private async probeBeside(hasOwnArguments: boolean): Promise<void> {
+  /** Measures the limit on an empty queue with a similar name, and learns whether the account may publish. */
+  private async probeSimilarQueue(hasOwnArguments: boolean): Promise<void> {
     const { broker, deadQueue } = this.session;
     const queue = probeQueue(deadQueue);
     const [sender, isDeclared] = await Promise.all([

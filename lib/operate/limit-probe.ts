@@ -1,5 +1,5 @@
 // A quorum queue deletes a message that is handed back more often than its delivery limit allows. A policy can set
-// that limit, and AMQP shows no policies. So it is measured, by handing back a message of no worth.
+// that limit, and AMQP shows no policies. So it is measured, by handing back an empty message, the probe.
 import { randomUUID } from 'node:crypto';
 import type { Channel } from '../broker/driver.js';
 import { sleep } from '../common/timing.js';
@@ -13,10 +13,10 @@ import { temporaryName } from './queue-lock.js';
 const PROBE_TYPE = 'warren.probe';
 const PROBE_QUEUE_EXPIRES_MS = 60_000;
 const SECOND_LOOK_MS = 50;
-/** Other messages that a probe may take on its way. */
+/** How many other messages may be ahead of a probe before the measurement gives up. */
 const MAX_PASSED = 100;
 
-/** Left in a queue by an operation that was killed. */
+/** An operation that was killed may have left its probe among the dead letters. */
 export function isProbe({ properties, content }: Message): boolean {
   return properties.type === PROBE_TYPE && content.length === 0;
 }

@@ -8,7 +8,7 @@ import type { Session } from './session.js';
 
 /** The broker's time of death is in whole seconds, by another clock. */
 const SAME_TIME_MS = 3_000;
-/** By then the dead letter that a note speaks of has long arrived. */
+/** A note of this age without a dead letter will never get one. */
 const ORPHAN_AGE_MS = 3_600_000;
 /** Well under the broker's consumer time-out. */
 const MAX_HOLD_MS = 600_000;
@@ -20,7 +20,7 @@ const MAX_HOLD_MS = 600_000;
 export class NoteIndex {
   private readonly unclaimed = new Map<string, Note[]>();
   private readonly messages: { readonly receipt: Receipt; readonly notes: readonly Note[] }[] = [];
-  private readonly spent = new Set<Note>();
+  private readonly discarded = new Set<Note>();
   /** One string for all notes with the same frames. */
   private readonly frames = new Map<string | undefined, string | undefined>();
 
@@ -65,35 +65,35 @@ export class NoteIndex {
     }
   }
 
-  /** Its dead letter has left the queue. */
-  spend(note: Note | undefined): void {
-    if (note) this.spent.add(note);
+  /** Call it when the note's dead letter has left the queue. `close` then deletes the note. */
+  discard(note: Note | undefined): void {
+    if (note) this.discarded.add(note);
   }
 
   /** Call it once every dead letter has claimed its note. The rest speak of messages that were removed by other means. */
-  async spendOrphans(): Promise<void> {
+  async discardOrphans(): Promise<void> {
     while (this.hasMore) await this.readMore();
     const limit = Date.now() - ORPHAN_AGE_MS;
-    for (const notes of this.unclaimed.values()) for (const note of notes) if (note.at < limit) this.spend(note);
+    for (const notes of this.unclaimed.values()) for (const note of notes) if (note.at < limit) this.discard(note);
   }
 
-  /** Deletes the spent notes, and puts back the rest. Never rejects: a note that stays does no harm. */
+  /** Deletes the discarded notes, and puts back the rest. Never rejects: a note that stays does no harm. */
   async close(): Promise<void> {
-    await this.deleteSpent().catch(() => undefined);
+    await this.deleteDiscarded().catch(() => undefined);
     await this.reader?.close();
   }
 
-  /** Notes that share a message with a spent one are written again first. */
-  private async deleteSpent(): Promise<void> {
-    const { reader, spent } = this;
-    if (!reader?.isOpen || spent.size === 0) return;
-    const touched = this.messages.filter(({ notes }) => notes.some((note) => spent.has(note)));
-    const rest = touched.flatMap(({ notes }) => notes.filter((note) => !spent.has(note)));
+  /** Notes that share a message with a discarded one are written again first. */
+  private async deleteDiscarded(): Promise<void> {
+    const { reader, discarded } = this;
+    if (!reader?.isOpen || discarded.size === 0) return;
+    const touched = this.messages.filter(({ notes }) => notes.some((note) => discarded.has(note)));
+    const rest = touched.flatMap(({ notes }) => notes.filter((note) => !discarded.has(note)));
     const isRewritten = await this.write(rest).then(
       () => true,
       () => false,
     );
-    const gone = touched.filter(({ notes }) => isRewritten || notes.every((note) => spent.has(note)));
+    const gone = touched.filter(({ notes }) => isRewritten || notes.every((note) => discarded.has(note)));
     await reader.remove(gone.map(({ receipt }) => receipt));
   }
 

@@ -56,7 +56,7 @@ export function asOperationError(cause: unknown): OperationError {
 }
 
 /** Makes a failure say how far the work had got. */
-export async function withTally<T>(work: Promise<T>, verb: string, count: () => number): Promise<T> {
+export async function withDoneCount<T>(work: Promise<T>, verb: string, count: () => number): Promise<T> {
   try {
     return await work;
   } catch (cause) {

@@ -64,7 +64,7 @@ export function withPayload(properties: Properties, payload: string | Buffer): C
   }
 }
 
-/** Asks the rules that handlers go by, with a body that is valid in every kind. */
+/** Decodes `0`, which is valid as JSON, text and bytes, to learn how a handler would read this content type. */
 function declaredKindOf({ contentType }: Properties): Payload['kind'] {
   const sample = decodeBody(Buffer.from('0'), { contentType: MEDIA_TYPE.exec(contentType ?? '')?.[0] }, RULES);
   return typeof sample === 'number' ? 'json' : typeof sample === 'string' ? 'text' : 'binary';

@@ -8,7 +8,7 @@ import type { BrokerAccess } from './broker-access.js';
 import { isForbidden, OperationError } from './operation-error.js';
 
 const RESOURCE_LOCKED = 405;
-const PATIENCE_MS = 3_000;
+const TIMEOUT_MS = 3_000;
 const RETRY_MS = 150;
 
 /** The name of a queue that serves `queue` for the length of one operation. */
@@ -32,9 +32,9 @@ export class QueueLock {
     this.name = temporaryName(queue, '.lock');
   }
 
-  /** A reader also needs the queue to have no consumer. That is what shows an account which may not take the lock. */
+  /** A reader also waits for other consumers to go: an account that may not declare the lock reads without it. */
   async acquire(isReader: boolean, signal: AbortSignal): Promise<void> {
-    const deadline = performance.now() + PATIENCE_MS;
+    const deadline = performance.now() + TIMEOUT_MS;
     for (;;) {
       const isFree = this.isHeld || (await this.take());
       if (isFree && !(isReader && (await this.broker.require(this.queue)).consumerCount > 0)) return;

@@ -20,15 +20,15 @@ const MAX_CHANNELS = 50;
 const RETURN_RUN = 32;
 const RETURN_TIMEOUT_MS = 2_000;
 
-interface Holder {
+interface ReadChannel {
   readonly channel: Channel;
   /** The tags still held, ascending, each with the place in the queue at which its window starts. */
   readonly tags: Map<number, number>;
 }
 
-/** Stands for a held message, without its content. */
+/** Identifies an unacknowledged message without keeping its content in memory. */
 export interface Receipt {
-  readonly holder: Holder;
+  readonly holder: ReadChannel;
   readonly tag: number;
 }
 
@@ -51,10 +51,10 @@ export class QueueReader {
   /** Some of `total` were gone when their turn came. */
   fellShort = false;
 
-  private readonly holders: Holder[] = [];
-  /** The latest. */
-  private holder!: Holder;
-  /** Its window is full. It stays for as long as it can, to show others that the queue is being read. */
+  private readonly holders: ReadChannel[] = [];
+  /** The newest of `holders`, on which it reads now. */
+  private holder!: ReadChannel;
+  /** The last window's consumer, which gets no more messages. It stays to show others that the queue is in use. */
   private consumer: { readonly channel: Channel; readonly tag: string } | undefined;
   private readonly spool = new Spool();
   private windowSize = FIRST_WINDOW;
@@ -110,7 +110,7 @@ export class QueueReader {
   /** Deletes held messages, given in the order in which they were read. */
   async remove(receipts: readonly Receipt[]): Promise<void> {
     if (receipts.length === 0) return;
-    // An ack would make room in its window.
+    // Otherwise an ack would let the broker send the consumer more messages.
     await this.cancel();
     this.assertOpen();
     for (const holder of this.holders) {
@@ -225,7 +225,7 @@ export class QueueReader {
 }
 
 /** A quorum queue keeps the order of one nack only within one window, and on RabbitMQ 3.13 only of a short run. */
-function runsOf(tags: Holder['tags']): { lastTag: number; length: number }[] {
+function runsOf(tags: ReadChannel['tags']): { lastTag: number; length: number }[] {
   const runs: { lastTag: number; length: number; window: number }[] = [];
   for (const [lastTag, window] of tags) {
     const run = runs.at(-1);

@@ -46,7 +46,7 @@ export class Replay {
   async run(): Promise<ReplayResult> {
     const { selection, rate } = this;
     const stepSize = Math.min(MAX_IN_DOUBT, Math.ceil(rate / STEPS_PER_SECOND));
-    // A slow replay takes no more than its next step. Pages that only pass by can be large.
+    // A slow replay reads only its next step, so as to hold little. After a page without a match it reads a full one.
     let matchedBefore = -1;
     const pageSize = (): number | undefined => {
       const isWorking = selection.matched !== matchedBefore && !this.isOutOfTime;

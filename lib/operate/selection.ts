@@ -28,7 +28,7 @@ export class Selection {
   others = 0;
   removed = 0;
 
-  /** Read, and neither removed nor in the guard's care yet. */
+  /** Read, but not yet removed or passed to `LimitGuard.keep`. */
   private readonly undecided = new Set<Delivery>();
   private readonly isWanted: (letter: DeadLetter) => boolean;
 
@@ -81,12 +81,12 @@ export class Selection {
     this.removed += matches.length;
     for (const match of matches) {
       this.undecided.delete(match);
-      this.notes.spend(match.note);
+      this.notes.discard(match.note);
     }
   }
 
   /** It reads on past the limit, since only a whole pass through a quorum queue keeps its order. */
-  private async *pages(isLook: boolean, pageSize: () => number | undefined): AsyncGenerator<Match[]> {
+  private async *pages(isReadOnly: boolean, pageSize: () => number | undefined): AsyncGenerator<Match[]> {
     const { reader, guard, session } = this;
     for (;;) {
       session.signal.throwIfAborted();
@@ -95,9 +95,9 @@ export class Selection {
         this.notes = await this.notes.close().then(() => NoteIndex.open(session));
       const page = await this.nextPage(Math.min(pageSize() ?? Infinity, guard?.window ?? Infinity));
       if (!page) break;
-      if (isLook) await this.keep(page);
+      if (isReadOnly) await this.keep(page);
       const matches = await this.matchesIn(page);
-      if (!isLook) await this.keepAllBut(matches);
+      if (!isReadOnly) await this.keepAllBut(matches);
       if (matches.length > 0) yield matches;
       await this.keep([...this.undecided]);
     }
@@ -105,7 +105,7 @@ export class Selection {
       const problem = `Some messages of ${show(session.deadQueue)} expired or went to another reader meanwhile`;
       throw new OperationError('busy', `${problem}, so the result is not whole; try again`);
     }
-    if (this.removed > 0) await this.notes.spendOrphans();
+    if (this.removed > 0) await this.notes.discardOrphans();
     await guard?.finish(reader);
   }
 
@@ -121,13 +121,13 @@ export class Selection {
   private async matchesIn(page: readonly Delivery[]): Promise<Match[]> {
     const { queue } = this.session;
     const { limit = Infinity, from } = this.filter;
-    // What has no record of its queue belongs to this one only if the dead-letter queue does.
-    const ownerOfStrays = from === undefined ? queue : undefined;
+    // A message that names no queue counts as this queue's, unless the dead-letter queue may be shared.
+    const defaultQueue = from === undefined ? queue : undefined;
     const matches: Match[] = [];
     for (const delivery of page) {
       const { message } = delivery;
       const failure = failureOf(message, queue);
-      if ((failure.queue ?? ownerOfStrays) !== queue) {
+      if ((failure.queue ?? defaultQueue) !== queue) {
         this.others++;
         continue;
       }

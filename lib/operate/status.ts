@@ -129,8 +129,8 @@ export class StatusMonitor {
 }
 
 /**
- * An ordered queue keeps only records in its suspect queue. Reading one to see would count against a real suspect, so the
- * queue's arguments are asked, by a declaration that it refuses. False where that gives no answer.
+ * An ordered queue's suspect queue holds records, not suspects. Reading a message to see would raise its delivery
+ * count, so this declares the queue as unordered and sees which argument the broker objects to. False if it may not.
  */
 async function isOrdered({ declarer }: BrokerAccess, queue: string): Promise<boolean> {
   try {

@@ -80,7 +80,7 @@ export class AppConnections implements ChannelOwner {
   }
 }
 
-/** An app that is starting gives up at once. */
+/** A `SetupError`, so that an app that is starting gives up at once. */
 function cutOff(): Error {
   return new SetupError('The test kit has been closed, or is crashing its apps');
 }

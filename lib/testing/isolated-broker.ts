@@ -71,7 +71,7 @@ export class IsolatedBroker implements Driver {
     }
   }
 
-  /** The broker's own would be shared with every other kit. */
+  /** Declares prefixed copies of `amq.topic` and its siblings, since the real ones are shared with every other kit. */
   private async declareBuiltIns(connection: Connection): Promise<void> {
     const channel = await connection.openChannel();
     await Promise.all(BUILT_IN_EXCHANGES.map((exchange) => channel.declareExchange(exchange)));

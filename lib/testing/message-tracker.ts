@@ -27,7 +27,7 @@ export class MessageTracker {
   /** The apps' own publishes that the broker has taken, without copies, records and replies. */
   readonly published: Outgoing[] = [];
   readonly orderedQueues = new Set<string>();
-  /** Those that have been used. */
+  /** The delay queues that an app has published to. */
   readonly delayQueues = new Set<string>();
   /** The least that each dead-letter queue has ready, once all that is on its way has arrived. */
   readonly deadCounts = new Map<string, number>();
@@ -66,7 +66,7 @@ export class MessageTracker {
   /** Returns the function to call with the delivery's verdict. The end of its channel counts as a requeue. */
   delivered(source: string, { properties }: Message): (verdict: Verdict) => void {
     this.activity++;
-    if (isRecord(properties)) return () => undefined;
+    if (isBookkeeping(properties)) return () => undefined;
     const queue = this.workQueueOf(source);
     if (queue === undefined) {
       this.countDead(source, -1);
@@ -80,7 +80,7 @@ export class MessageTracker {
       tracked.held--;
       if (verdict === 'requeue') handBack(tracked);
       else if (verdict === 'reject') this.deadLettered(tracked);
-      else if (tracked.moves > 0) tracked.moves--;
+      else if (tracked.copied > 0) tracked.copied--;
       else tracked.outcome = 'acked';
     };
   }
@@ -100,7 +100,7 @@ export class MessageTracker {
   publishing(message: Outgoing): (result: PublishResult) => void {
     this.activity++;
     this.unanswered++;
-    const conclude = this.follow(message);
+    const conclude = this.followPublish(message);
     return (result) => {
       this.activity++;
       this.unanswered--;
@@ -114,15 +114,15 @@ export class MessageTracker {
     if (count !== undefined) this.deadCounts.set(queue, count + change);
   }
 
-  private follow(message: Outgoing): (result: PublishResult) => void {
+  private followPublish(message: Outgoing): (result: PublishResult) => void {
     const { messageId = NO_ID } = message;
     const queue = String(message.headers?.[HEADER.queue]);
     const original = this.byId.get(messageId)?.get(queue);
-    if (original?.held && isCopyFor(queue, message)) return this.moving(original, message, true);
+    if (original?.held && isCopyFor(queue, message)) return this.followCopy(original, message, true);
     if (waitMsOf(queue, message) !== undefined && unwrap({ content: message.body, properties: message })) {
       this.delayQueues.add(queue);
       this.forgetEnded(messageId);
-      return this.moving(this.track(messageId, queue), message, false);
+      return this.followCopy(this.track(messageId, queue), message, false);
     }
     if (this.isInternal(message)) return () => undefined;
     this.forgetEnded(messageId);
@@ -134,10 +134,10 @@ export class MessageTracker {
     const { exchange, routingKey } = message;
     if (exchange !== '') return false;
     const isForSideQueue = this.declaredQueues.has(routingKey) && this.workQueueOf(routingKey) !== routingKey;
-    return isForSideQueue || isRecord(message) || routingKey.startsWith(DIRECT_REPLY_TO);
+    return isForSideQueue || isBookkeeping(message) || routingKey.startsWith(DIRECT_REPLY_TO);
   }
 
-  private moving(tracked: TrackedMessage, message: Outgoing, isCopy: boolean): (result: PublishResult) => void {
+  private followCopy(tracked: TrackedMessage, message: Outgoing, isCopy: boolean): (result: PublishResult) => void {
     const { exchange, routingKey } = message;
     const waitMs = waitMsOf(tracked.queue, message);
     const startWait = waitMs === undefined ? undefined : this.host.startWait;
@@ -149,7 +149,7 @@ export class MessageTracker {
         if (isComingBack && tracked.due > 0) tracked.due--;
         return;
       }
-      if (isCopy) tracked.moves++;
+      if (isCopy) tracked.copied++;
       if (exchange !== '') this.deadLettered(tracked);
       else startWait?.(tracked, routingKey, waitMs ?? 0);
     };
@@ -182,12 +182,12 @@ export class MessageTracker {
 
 function handBack(tracked: TrackedMessage): void {
   tracked.due++;
-  // Where a copy was made, its original's ack is lost, and the two now go their own ways.
-  tracked.moves = Math.min(tracked.moves, tracked.held);
+  // If it had been copied, its ack is lost, and the original and the copy are both delivered.
+  tracked.copied = Math.min(tracked.copied, tracked.held);
 }
 
 /** What the library writes down about messages, such as the notes on dead letters. */
-function isRecord({ type }: Properties): boolean {
+function isBookkeeping({ type }: Properties): boolean {
   return type?.startsWith('warren.') ?? false;
 }
 

@@ -24,7 +24,7 @@ export class Outboxes {
     }
   }
 
-  /** The kit lets the apps fall idle at each timer, and so flushes again. */
+  /** Sets an empty timer. `advance` stops at every timer and flushes, which relays the row at its time. */
   private stopClockAt(dueAt: number): void {
     const ms = dueAt - this.now();
     this.cancelStop?.();

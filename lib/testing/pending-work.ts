@@ -9,7 +9,7 @@ import type { AppConnections } from './app-connections.js';
 /** Tells what is still under way, in lines for a person. None means that nothing is. */
 export class PendingWork {
   /** Retries that wait in the process for the kit's clock. */
-  holds = 0;
+  localWaits = 0;
 
   constructor(
     private readonly tracker: MessageTracker,
@@ -21,7 +21,7 @@ export class PendingWork {
   ) {}
 
   /** All that would happen without the test doing anything. */
-  async ofAll(): Promise<string[]> {
+  async all(): Promise<string[]> {
     const { activity } = this.tracker;
     const lines = this.inApps();
     if (lines.length) return lines;
@@ -40,7 +40,7 @@ export class PendingWork {
   }
 
   /** What keeps one message from having a fate. */
-  async ofMessage(messageId: string, queue: string | undefined): Promise<string[]> {
+  async forMessage(messageId: string, queue: string | undefined): Promise<string[]> {
     const unended = (): string[] => {
       const messages = this.tracker
         .withId(messageId)
@@ -57,13 +57,15 @@ export class PendingWork {
     return [...(await this.inTransit()), ...unended(), ...(isDead ? this.unanswered() : [])];
   }
 
-  /** What stands still until the test acts. */
-  resting(): string[] {
+  /** Likely causes of a time-out, which the test has to put right. */
+  hints(): string[] {
     const halted = this.apps.queues.filter(([, { state }]) => ['paused', 'braked', 'disabled'].includes(state));
-    const waiting = this.holds ? [] : this.apps.queues.filter(([, { held, inFlight }]) => held > 0 && inFlight === 0);
+    const waiting = this.localWaits
+      ? []
+      : this.apps.queues.filter(([, { held, inFlight }]) => held > 0 && inFlight === 0);
     return [
       ...waiting.map(([queue]) => `${queue} has messages that wait to start; rateLimit and batch.waitMs use real time`),
-      ...(this.holds ? [`${this.holds} wait in the process for a retry; move the clock with advance()`] : []),
+      ...(this.localWaits ? [`${this.localWaits} wait in the process for a retry; move the clock with advance()`] : []),
       ...halted.map(([queue, { state }]) => `${queue} is ${state}`),
       ...(this.apps.servers.length ? [] : ['no app is running; call startWorker(), startHybrid() or watch()']),
     ];
@@ -104,10 +106,10 @@ export class PendingWork {
 
   /** Queues whose messages are held for a retry in the process, or behind one. */
   private stalledQueues(): Set<string> {
-    if (!this.holds) return new Set();
+    if (!this.localWaits) return new Set();
     const { messages, orderedQueues } = this.tracker;
     const holding = messages.filter(({ held }) => held > 0);
-    const areAllWaiting = holding.reduce((sum, { held }) => sum + held, 0) <= this.holds;
+    const areAllWaiting = holding.reduce((sum, { held }) => sum + held, 0) <= this.localWaits;
     return new Set(holding.map(({ queue }) => queue).filter((queue) => areAllWaiting || orderedQueues.has(queue)));
   }
 

@@ -45,7 +45,7 @@ const MAX_LISTED = 20;
 
 /** Runs an app on a broker of its own, in memory or real, and tells what became of its messages. One per test. */
 export class RmqTestKit implements Driver {
-  /** @internal Its apps live and crash together, and apart from those of other kits. */
+  /** @internal Stands for the process of its apps: they share state under this key, and `crash` replaces it. */
   process = {};
 
   private readonly startedAt = Date.now();
@@ -102,7 +102,7 @@ export class RmqTestKit implements Driver {
     return this.apps.startWorker(builder, configure);
   }
 
-  /** The same beside HTTP, on no port. It connects the servers, unless `configure` has connected any. */
+  /** Starts it as an HTTP app, on no port. It connects the servers, unless `configure` has connected any. */
   async startHybrid(
     builder: ModuleBuilder,
     configure?: Configure<INestApplication>,
@@ -158,7 +158,7 @@ export class RmqTestKit implements Driver {
 
   /** Resolves when nothing more happens until the clock moves or the test acts. */
   idle(): Promise<void> {
-    return this.until('the app to be idle', () => this.pending.ofAll());
+    return this.until('the app to be idle', () => this.pending.all());
   }
 
   /** Moves the clock, letting the app fall idle before, after, and at each retry on the way. */
@@ -233,9 +233,9 @@ export class RmqTestKit implements Driver {
   /** Called by the library. */
   async wait(ms: number, signal: AbortSignal): Promise<void> {
     if (!this.clock) return this.broker.wait(ms, signal);
-    this.pending.holds++;
+    this.pending.localWaits++;
     await waitOn(this.clock, ms, signal);
-    this.pending.holds--;
+    this.pending.localWaits--;
     this.tracker.activity++;
   }
 
@@ -258,10 +258,10 @@ export class RmqTestKit implements Driver {
     const messages = (): TrackedMessage[] =>
       this.tracker.withId(messageId).filter((tracked) => !queue || tracked.queue === queue);
     await this.until(`the fate of message ${messageId}`, async () => {
-      const pending = await this.pending.ofMessage(messageId, queue);
-      if (!pending.length || !clock || (await this.pending.ofAll()).length) return pending;
+      const pending = await this.pending.forMessage(messageId, queue);
+      if (!pending.length || !clock || (await this.pending.all()).length) return pending;
       // It may have ended while the app was falling idle, and the clock must then stay where it is.
-      const left = await this.pending.ofMessage(messageId, queue);
+      const left = await this.pending.forMessage(messageId, queue);
       if (left.length) await this.step(clock);
       return left;
     });
@@ -277,7 +277,7 @@ export class RmqTestKit implements Driver {
     for (let pending = await look(); pending.length; pending = await look()) {
       if (this.closing) throw new Error(`The kit was closed while it waited for ${goal}`);
       if (performance.now() > deadline) {
-        const lines = [...new Set([...pending, ...this.pending.resting(), ...(await this.pending.ofAll())])];
+        const lines = [...new Set([...pending, ...this.pending.hints(), ...(await this.pending.all())])];
         const rest = lines.length > MAX_LISTED ? [`and ${lines.length - MAX_LISTED} more`] : [];
         const heading = `Waited ${this.timeoutMs} ms (timeoutMs) for ${goal}. Still pending:`;
         throw new Error([heading, ...lines.slice(0, MAX_LISTED), ...rest].join('\n  - '));

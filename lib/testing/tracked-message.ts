@@ -33,8 +33,8 @@ export class TrackedMessage {
   due = 0;
   /** Copies that wait for the kit's clock. */
   waiting = 0;
-  /** Acks to come that only make way for a copy. */
-  moves = 0;
+  /** Held deliveries whose copy the broker has confirmed. Their ack does not end the message. */
+  copied = 0;
   outcome: Fate['outcome'] | undefined;
 
   constructor(

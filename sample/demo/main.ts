@@ -1,18 +1,18 @@
-// Plays the world around the service: its customers, the gateway, the broker's outage and the operator.
+// Runs the service, places orders as its customers would, and shows what becomes of them.
 import { parseArgs } from 'node:util';
 import { RmqConsoleModule } from 'nestjs-warren/console';
 import { OrderCreated, PaymentCaptured, PaymentDue } from '../src/contracts.js';
-import { billOnce, expireUnpaid, failAndReplay, leaveFailures, outliveOutage } from './scenes.js';
-import { Stage } from './stage.js';
+import { billOnce, expireUnpaid, failAndReplay, leaveFailures, outliveOutage } from './steps.js';
+import { Environment } from './environment.js';
 
 const PAY_WITHIN_MS = 4_000;
 
 const { values: options } = parseArgs({ options: { console: { type: 'boolean' } } });
-const stage = await Stage.create();
+const env = await Environment.create();
 let isWaitingToStop = false;
 
 async function run(): Promise<void> {
-  const { proxy, database } = stage;
+  const { proxy, database } = env;
   const broker = process.env.RABBITMQ_URL;
   console.log(
     broker ? `Running on RabbitMQ at ${new URL(broker).host}` : 'No RabbitMQ: running on the in-memory broker',
@@ -33,17 +33,17 @@ async function run(): Promise<void> {
       sends: database ? [OrderCreated, PaymentDue, PaymentCaptured] : [PaymentCaptured],
     },
   });
-  await stage.start(options.console ? [operatorConsole] : []);
+  await env.start(options.console ? [operatorConsole] : []);
 
-  await failAndReplay(stage);
+  await failAndReplay(env);
   if (database) {
-    await billOnce(stage);
-    await expireUnpaid(stage, PAY_WITHIN_MS);
-    if (proxy) await outliveOutage(stage, proxy);
+    await billOnce(env);
+    await expireUnpaid(env, PAY_WITHIN_MS);
+    if (proxy) await outliveOutage(env, proxy);
   }
   if (options.console) {
-    await leaveFailures(stage);
-    console.log(`\nThe console is at ${stage.url}/warren with failures to explore. Ctrl-C stops it`);
+    await leaveFailures(env);
+    console.log(`\nThe console is at ${env.url}/warren with failures to explore. Ctrl-C stops it`);
     isWaitingToStop = true;
     await interrupted;
   }
@@ -61,5 +61,5 @@ try {
   console.error((error as Error).message);
   process.exitCode = 1;
 } finally {
-  await stage.stop();
+  await env.stop();
 }

@@ -24,8 +24,8 @@ const PROXY_MODULE = '../../../scripts/services/proxy.js';
 export const PAYMENTS = 'demo.payments';
 export const AMOUNT_CENTS = 1_250;
 
-/** The running service and the world around it. */
-export class Stage {
+/** The running service, with its broker, database and payment gateway. */
+export class Environment {
   readonly gateway = new FlakyGateway();
   readonly database = process.env.POSTGRES_URL ? new ScratchDatabase(process.env.POSTGRES_URL) : undefined;
   readonly kit: RmqTestKit;
@@ -38,10 +38,10 @@ export class Stage {
     this.kit = new RmqTestKit({ url: proxy?.url, clock: 'running', timeoutMs: 60_000 });
   }
 
-  static async create(): Promise<Stage> {
+  static async create(): Promise<Environment> {
     const { RABBITMQ_URL } = process.env;
     const { startProxy } = (await import(PROXY_MODULE)) as { startProxy(url: string): Promise<FaultProxy> };
-    return new Stage(RABBITMQ_URL ? await startProxy(RABBITMQ_URL) : undefined);
+    return new Environment(RABBITMQ_URL ? await startProxy(RABBITMQ_URL) : undefined);
   }
 
   async start(imports: ModuleMetadata['imports'] = []): Promise<void> {

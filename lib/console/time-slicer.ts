@@ -3,8 +3,8 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 
 const SLICE_MS = 8;
 
-/** Await the function that it returns in a long loop, so that the app which hosts the console keeps running. */
-export function pacer(): () => Promise<void> | undefined {
+/** Returns a function to await in a long loop. It yields now and then, so that the app keeps running. */
+export function timeSlicer(): () => Promise<void> | undefined {
   let sliceEnd = performance.now() + SLICE_MS;
   const pause = async (): Promise<void> => {
     await nextTurn();
