@@ -11,7 +11,13 @@ process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 
 const OUT = 'build/docs';
 const MANUAL = readdirSync('docs').filter((name) => name.endsWith('.md'));
-const PAGES = ['README.md', 'CHANGELOG.md', 'CONTRIBUTING.md', 'sample/README.md', ...MANUAL.map((name) => `docs/${name}`)];
+const PAGES = [
+  'README.md',
+  'CHANGELOG.md',
+  'CONTRIBUTING.md',
+  'sample/README.md',
+  ...MANUAL.map((name) => `docs/${name}`),
+];
 /** The blocks of these pages may import the sample's files, as if they stood in its folder. */
 const ABOUT_THE_SAMPLE = ['docs/testing.md', 'sample/README.md'];
 const SAMPLE = readdirSync('sample', { recursive: true, encoding: 'utf8' })
@@ -68,7 +74,7 @@ function extractBlocks(page) {
   return blocks.map((code, index) => {
     const quoted = quotedFile(code);
     if (quoted) return `../../${quoted}`;
-    const isReplaced = names.includes(names[index], index + 1);
+    const isReplaced = names.findLastIndex((name) => name === names[index]) > index;
     const name = `${names[index]}${isReplaced ? `-${index + 1}` : ''}.ts`;
     write(posix.join(OUT, page, name), `${code}\n`);
     return posix.join(page, name);
