@@ -4,7 +4,7 @@ import type { QueueHealth } from '../consume/registry.js';
 import { serversIn } from '../nest/lifecycle.module.js';
 import type { RmqOutbox } from '../nest/rmq-outbox.js';
 import type { RmqServer } from '../nest/rmq-server.js';
-import { RMQ_DRIVER, roleToken } from '../nest/tokens.js';
+import { instancesWithRole, RMQ_DRIVER } from '../nest/tokens.js';
 import type { MessageEvent } from '../telemetry/events.js';
 import type { MessageTracker } from './message-tracker.js';
 import { RESULTS } from './tracked-message.js';
@@ -51,11 +51,9 @@ export class Apps {
 
   /** Those of the running apps. */
   get outboxes(): RmqOutbox[] {
-    return this.running
-      .flatMap((app) => [...app.get(ModulesContainer).values()])
-      .flatMap(({ providers }) => [...providers])
-      .filter(([token]) => typeof token === 'string' && token.startsWith(roleToken('outbox', undefined)))
-      .map(([, { instance }]) => instance as RmqOutbox);
+    return this.running.flatMap((app) => [
+      ...instancesWithRole<RmqOutbox>(app.get(ModulesContainer), 'outbox').values(),
+    ]);
   }
 
   get queues(): [name: string, health: QueueHealth][] {
