@@ -1,56 +1,15 @@
 // A contender's process. It loads one library, and stays for all the rounds of a row, so that its code is warm.
 import { writeFileSync } from 'node:fs';
 import { Session } from 'node:inspector/promises';
-import { orderOf } from './order.js';
-import { startClock, Tally } from './tally.js';
-import type { Timing } from './tally.js';
-import { inParallel } from './task.js';
-import type { Command, Connected, Contender, Outcome, Task } from './task.js';
+import { PLAYS } from './roles.js';
+import type { Command, Contender, Outcome, Setup, Task } from './task.js';
 
 const MEMORY_SAMPLE_MS = 50;
 
-interface Part {
-  finish(): Promise<Timing>;
-  stop(): Promise<unknown>;
-}
-
-const contender = (await import(`./contenders/${process.argv[2]}.js`)) as Required<Contender>;
-
-async function receive(task: Task, role: 'consume' | 'serve'): Promise<Part> {
-  const tally = new Tally(task);
-  const app: Connected = await contender[role](task, tally.work);
-  return {
-    finish: () => tally.finished,
-    async stop() {
-      await app.close();
-      tally.verify();
-      await contender.verify?.(task);
-    },
-  };
-}
-
-async function send(task: Task, role: 'publish' | 'call'): Promise<Part> {
-  const sender = await contender[role](task);
-  return {
-    async finish() {
-      const readClock = startClock();
-      await inParallel(task.count, task.inFlight ?? 1, async (number) => {
-        const reply = await sender.send(orderOf(number));
-        if (role === 'call' && reply !== number) throw new Error(`call ${number} got ${JSON.stringify(reply)}`);
-      });
-      return readClock();
-    },
-    stop: () => sender.close(),
-  };
-}
-
-async function begin(task: Task): Promise<Part> {
-  const { role } = task;
-  if (role === 'consume' || role === 'serve') return receive(task, role);
-  if (role === 'publish' || role === 'call') return send(task, role);
-  const { timeDeadLetters } = await import('./contenders/dead-letters.js');
-  return { finish: () => timeDeadLetters(task), stop: () => Promise.resolve() };
-}
+const { library, telemetry } = JSON.parse(process.argv[2] as string) as Setup;
+// Instrumentation must be in place before the library loads amqplib.
+const sdk = telemetry && (await import('./contenders/telemetry.js')).startSdk(library, telemetry);
+const contender = (await import(`./contenders/${library}.js`)) as Required<Contender>;
 
 /** Gives the function that ends the profile and writes it. */
 async function startProfile(path: string): Promise<() => Promise<void>> {
@@ -69,7 +28,7 @@ async function observe(task: Task): Promise<{ finish(): Promise<Outcome>; stop()
   const sample = (): number => (peak = Math.max(peak, process.memoryUsage.rss()));
   const sampler = setInterval(sample, MEMORY_SAMPLE_MS);
   const endProfile = task.profile ? await startProfile(task.profile) : undefined;
-  const part = await begin(task);
+  const part = await PLAYS[task.role](contender, task);
   return {
     async finish() {
       const timing = await part.finish();
@@ -77,7 +36,7 @@ async function observe(task: Task): Promise<{ finish(): Promise<Outcome>; stop()
       await endProfile?.();
       return { ...timing, peakResidentBytes: sample() };
     },
-    stop: () => part.stop(),
+    stop: () => part.stop().then(() => sdk?.verify(task.count)),
   };
 }
 

@@ -1,11 +1,9 @@
 import { parseArgs } from 'node:util';
-import { RESULTS_FILE } from './results.js';
-import { PROFILE_FOLDER } from './rounds.js';
-import type { Plan } from './rounds.js';
-import { ROWS } from './rows.js';
-import type { Entry, Row } from './rows.js';
-
-const DEFAULT_ROUNDS = 5;
+import { RESULTS_FILE } from './report/results.js';
+import { ROWS } from './rows/index.js';
+import type { Entry, Row } from './rows/row.js';
+import { PROFILE_FOLDER } from './run/rounds.js';
+import type { Plan } from './run/rounds.js';
 
 const ROW_IDS = ROWS.map(({ id }) => id);
 const CONTENDERS = [...new Set(ROWS.flatMap(({ entries }) => entries.map(({ id }) => id)))];
@@ -14,9 +12,9 @@ export const USAGE = `Usage: npm run bench -- [options]
 
   --only <rows>         Separated by commas: ${ROW_IDS.join(', ')}
   --contenders <names>  Separated by commas: ${CONTENDERS.join(', ')}
-  --rounds <n>          Default ${DEFAULT_ROUNDS}
+  --rounds <n>          In place of each row's own number
   --scale <factor>      Multiplies the length of every run. Default 1
-  --profile             Write a CPU profile of our last round to ${PROFILE_FOLDER}/
+  --profile             Write a CPU profile of the last round to ${PROFILE_FOLDER}/
   --merge               Replace the rows of --only in ${RESULTS_FILE}
   --docs                Measure nothing; write the docs from ${RESULTS_FILE}
 
@@ -49,9 +47,10 @@ export function readOptions(): Options {
       help: flag,
     },
   });
-  const rounds = Number(values.rounds ?? DEFAULT_ROUNDS);
+  const rounds = values.rounds === undefined ? undefined : Number(values.rounds);
   const scale = Number(values.scale ?? 1);
-  if (!Number.isInteger(rounds) || rounds < 1) throw new Error('--rounds takes a whole number from 1');
+  if (rounds !== undefined && !(Number.isInteger(rounds) && rounds >= 1))
+    throw new Error('--rounds takes a whole number from 1');
   if (!Number.isFinite(scale) || scale <= 0) throw new Error('--scale takes a number above 0');
 
   const rows = listOf('only', values.only, ROW_IDS);
@@ -62,11 +61,10 @@ export function readOptions(): Options {
   if (!selection.length) throw new Error('None of these contenders is in these rows');
 
   const { profile, merge, docs, help } = values;
-  const isFitToKeep = values.contenders === undefined && !profile && scale === 1 && rounds >= DEFAULT_ROUNDS;
+  const hasAllRounds = rounds === undefined || selection.every(({ row }) => rounds >= row.rounds);
+  const isFitToKeep = values.contenders === undefined && !profile && scale === 1 && hasAllRounds;
   if (merge && !isFitToKeep) {
-    throw new Error(
-      `--merge takes whole rows: no --contenders, --profile or --scale, and ${DEFAULT_ROUNDS} rounds or more`,
-    );
+    throw new Error('--merge takes whole rows: no --contenders, --profile or --scale, and no fewer rounds');
   }
   const isWhole = isFitToKeep && selection.length === ROWS.length;
   const action = help ? 'help' : docs ? 'docs' : isWhole ? 'replace' : merge ? 'merge' : 'print';

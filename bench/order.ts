@@ -26,6 +26,9 @@ export class OrderDto {
 export const PATTERN = 'order.created';
 const CUSTOMERS = 1_000;
 
+/** The key of order, rate limits and the outbox. There are 1,000, in rotation. */
+export const keyOf = (order: OrderDto): string => order.customer.id;
+
 export function orderOf(number: number, note?: string): OrderDto {
   return {
     number,

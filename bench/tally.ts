@@ -6,7 +6,9 @@ import type { Outcome, Task, Work } from './task.js';
 
 export type Timing = Pick<Outcome, 'seconds' | 'cpuMicros' | 'extra'>;
 
-const STALL_MS = 30_000;
+export const STALL_MS = 30_000;
+/** The library's clock has whole milliseconds. */
+const CLOCK_SLACK_MS = 2;
 const [UNSEEN, FAILED, HANDLED] = [0, 1, 2];
 
 /** Starts a clock, and gives the function that reads it. */
@@ -48,9 +50,10 @@ export class Tally {
 
   readonly work: Work = (order) => {
     const { validates, flaky, handlerMs, timesLatency } = this.task;
-    if (timesLatency) this.latencies.push(machineNow() - Number(order.note));
-    this.readClock ??= startClock();
-    if (validates && !isTransformed(order)) this.problem ??= `order ${order.number} is no instance of its DTO`;
+    if (timesLatency) this.time(order);
+    this.start();
+    if (validates === 'dto' && !isTransformed(order))
+      this.problem ??= `order ${order.number} is no instance of its DTO`;
     if (flaky && order.number % 10 === 0 && this.states[order.number] === UNSEEN) {
       this.states[order.number] = FAILED;
       throw new Error('failed as planned');
@@ -58,9 +61,20 @@ export class Tally {
     return handlerMs ? sleep(handlerMs).then(() => this.count(order)) : this.count(order);
   };
 
+  /** Starts the clock, unless it runs. */
+  start(): void {
+    this.readClock ??= startClock();
+  }
+
   /** Call it after the library has closed, so that a late duplicate counts. */
   verify(): void {
     if (this.problem) throw new Error(this.problem);
+  }
+
+  private time({ number, note }: OrderDto): void {
+    const latency = machineNow() - Number(note);
+    if (latency < -CLOCK_SLACK_MS) this.problem ??= `order ${number} came ${-latency} ms early`;
+    this.latencies.push(latency);
   }
 
   private count({ number }: OrderDto): void {

@@ -3,7 +3,7 @@ import { RmqDeadLetters } from 'nestjs-warren';
 import { startClock } from '../tally.js';
 import type { Timing } from '../tally.js';
 import type { Task } from '../task.js';
-import { createContext } from './ours.js';
+import { createContext } from './ours-app.js';
 
 async function secondsOf(operation: () => Promise<void>): Promise<number> {
   const readClock = startClock();
@@ -13,7 +13,7 @@ async function secondsOf(operation: () => Promise<void>): Promise<number> {
 
 /** Lists all the dead letters, finds the last by its id, and replays them all. */
 export async function timeDeadLetters({ url, queues: [queue = ''], count }: Task): Promise<Timing> {
-  const app = await createContext(url);
+  const app = await createContext({ url });
   const letters = app.get(RmqDeadLetters);
   const id = String(count - 1);
   const readClock = startClock();

@@ -11,7 +11,7 @@ function start(task: Task, providers: Type[] = []): Promise<INestApplicationCont
   const rabbit = RabbitMQModule.forRoot({
     uri: task.url,
     connectionManagerOptions: socketOptionsFor(task),
-    defaultPublishOptions: { persistent: true },
+    ...(task.role === 'publish' && { defaultPublishOptions: { persistent: true } }),
     ...(task.prefetch && { prefetchCount: task.prefetch }),
     ...(task.tuned && { defaultSubscribeErrorBehavior: MessageHandlerErrorBehavior.NACK }),
   });

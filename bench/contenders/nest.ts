@@ -18,6 +18,6 @@ export function pipesFor({ validates }: Task): ValidationPipe[] {
 }
 
 /** The options of amqp-connection-manager, which both peers use. */
-export function socketOptionsFor({ tuned, keepsNagle }: Task): { connectionOptions?: { noDelay: boolean } } {
-  return tuned && !keepsNagle ? { connectionOptions: { noDelay: true } } : {};
+export function socketOptionsFor({ tuned }: Task): { connectionOptions?: { noDelay: boolean } } {
+  return tuned ? { connectionOptions: { noDelay: true } } : {};
 }

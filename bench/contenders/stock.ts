@@ -57,7 +57,8 @@ async function connect(
   task: Task,
   send: (client: ClientProxy, order: OrderDto) => Observable<unknown>,
 ): Promise<Sender> {
-  const client: ClientProxy = ClientProxyFactory.create(transportFor(task, task.queues[0], { persistent: true }));
+  const persistence = task.role === 'publish' ? { persistent: true } : {};
+  const client: ClientProxy = ClientProxyFactory.create(transportFor(task, task.queues[0], persistence));
   await client.connect();
   return { send: (order) => lastValueFrom(send(client, order)), close: async () => void (await client.close()) };
 }

@@ -1,7 +1,9 @@
 import { init } from 'echarts';
-import { medianOf } from './results.js';
+import { isPeer } from '../rows/row.js';
+import { paired } from './results.js';
 import type { Results } from './results.js';
-import { figure, paired } from './tables.js';
+import { medianOf } from './statistics.js';
+import { figure } from './tables.js';
 
 const WIDTH = 960;
 const HEADING = 44;
@@ -9,12 +11,15 @@ const PANEL_MARGIN = 44;
 const BAR = 20;
 const [OURS, PEERS] = ['#d9541e', '#8b96a5'];
 
-/** A panel of bars for each row that compares rates, in two columns. Each panel has its own scale, from zero. */
+/** A panel of bars for each row that compares our rate with a peer's, in two columns. Each panel has its own scale, from zero. */
 export function drawChart(results: Results): string {
   const bottoms = [HEADING, HEADING];
   const panels = paired(results.rows)
-    .filter(([row]) => !row.metrics)
-    .map(([{ title }, { entries }]) => {
+    .filter(([row]) => !row.metrics && row.entries.some(isPeer))
+    .map(([row, result]) => {
+      const { title } = row;
+      const shown = ['ours', ...row.entries.filter(isPeer).map(({ id }) => id)];
+      const entries = shown.flatMap((name) => result.entries.filter(({ id }) => id === name));
       const top = Math.min(...bottoms);
       const column = bottoms.indexOf(top);
       bottoms[column] = top + PANEL_MARGIN + BAR * entries.length;

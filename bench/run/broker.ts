@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { INestApplicationContext } from '@nestjs/common';
@@ -5,16 +6,16 @@ import { connect } from 'amqplib';
 import type { Channel, ChannelModel } from 'amqplib';
 import { RmqPublisher, RmqServer } from 'nestjs-warren';
 import type { RmqDefinitions } from 'nestjs-warren';
-import { createContext, createWorker } from './contenders/ours.js';
-import { invalidOrder, orderOf, PATTERN } from './order.js';
-import { machineNow } from './tally.js';
-import { inParallel } from './task.js';
-import type { Setup, Task } from './task.js';
+import { createContext, createWorker } from '../contenders/ours-app.js';
+import { prepareTopology } from '../contenders/features/index.js';
+import { invalidOrder, orderOf, PATTERN } from '../order.js';
+import { eventually, inParallel } from '../pacing.js';
+import { machineNow } from '../tally.js';
+import type { Setup, Task } from '../task.js';
 
 const FILL_IN_FLIGHT = 2_000;
 const FILL_BYTES_IN_FLIGHT = 16 * 2 ** 20;
 const IDLE_GAP_MS = 3;
-const COUNT_PATIENCE_MS = 5_000;
 const JSON_TYPE = 'application/json';
 
 export const deadQueueOf = (queue: string): string => `${queue}.dead`;
@@ -35,7 +36,7 @@ export class Broker {
 
   static async connect(url: string): Promise<Broker> {
     const connection = await connect(url, { noDelay: true });
-    return new Broker(url, connection, await connection.createChannel(), await createContext(url));
+    return new Broker(url, connection, await connection.createChannel(), await createContext({ url }));
   }
 
   get version(): string {
@@ -43,10 +44,11 @@ export class Broker {
   }
 
   /** New queues, as our library declares them. Every contender of a row then uses the same ones. */
-  async declare(setup: Setup, count: number): Promise<string[]> {
+  async declare({ classic, feature }: Partial<Setup>, count: number): Promise<string[]> {
     const prefix = `bench.${randomBytes(4).toString('hex')}`;
     const queues = Array.from({ length: count }, (_, index) => `${prefix}.${index}`);
-    const app = await createWorker({ ...setup, role: 'consume', url: this.url, queues, count: 0 }, () => undefined);
+    const task = { url: this.url, queues, classic, feature };
+    const app = await createWorker(task, () => undefined, prepareTopology(task));
     this.declared.push(app.get(RmqServer).definitions());
     await app.listen();
     await app.close();
@@ -101,17 +103,13 @@ export class Broker {
 
   /** Throws unless the queue has no consumer and holds just so many messages. Then empties it. */
   async expect(queue: string, messages: number): Promise<void> {
-    const deadline = performance.now() + COUNT_PATIENCE_MS;
-    for (;;) {
+    await eventually(async () => {
       const { messageCount, consumerCount } = await this.channel.checkQueue(queue);
-      if (consumerCount === 0 && messageCount === messages) break;
-      if (performance.now() > deadline) {
-        throw new Error(
-          `${queue} should hold ${messages} messages, but has ${messageCount} and ${consumerCount} consumers`,
-        );
-      }
-      await sleep(10);
-    }
+      assert.ok(
+        consumerCount === 0 && messageCount === messages,
+        `${queue} should hold ${messages} messages, but has ${messageCount} and ${consumerCount} consumers`,
+      );
+    });
     if (messages) await this.channel.purgeQueue(queue);
   }
 
