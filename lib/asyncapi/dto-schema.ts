@@ -89,10 +89,13 @@ export class DtoSchemas {
     } else if (conditions.length) {
       schema = anyOf(schema, { type: 'null' });
     }
-    const unsaid = checks.filter(({ isExact }) => !isExact).map(({ rule }) => rule.name || 'a custom rule');
+    const inexact = checks.filter(({ isExact }) => !isExact).map(({ rule }) => rule.name || 'a custom rule');
     const isFilled = isTransformed && storage.findExposeMetadata(type, name) !== undefined;
     return {
-      schema: { ...schema, ...defined({ description: unsaid.length ? `Must pass ${unsaid.join(', ')}.` : undefined }) },
+      schema: {
+        ...schema,
+        ...defined({ description: inexact.length ? `Must pass ${inexact.join(', ')}.` : undefined }),
+      },
       refusesAbsence: !conditions.length && !isFilled && checks.some((check) => Object.keys(check.schema).length > 0),
     };
   }

@@ -22,7 +22,7 @@ export class PayloadSchemas {
     if (!schema) return { description: 'No JSON Schema: there is no contract, DTO or schema for this payload.' };
     try {
       if (isStandardSchema(schema)) return { payload: this.hoist(schema, name, await convertStandard(schema)) };
-      const peer = await import('class-validator-jsonschema').catch(advise('class-validator-jsonschema'));
+      const peer = await import('class-validator-jsonschema').catch(missingPeer('class-validator-jsonschema'));
       return {
         payload: new DtoSchemas(peer.validationMetadataArrayToSchemas as DtoConverter, this.section).refTo(schema),
       };
@@ -56,12 +56,12 @@ async function convertStandard(schema: StandardSchemaV1): Promise<JsonSchema> {
       `this ${vendor} schema does not implement Standard JSON Schema; use a release or a build that does`,
     );
   }
-  const peer = await import('@valibot/to-json-schema').catch(advise('@valibot/to-json-schema'));
+  const peer = await import('@valibot/to-json-schema').catch(missingPeer('@valibot/to-json-schema'));
   return peer.toJsonSchema(schema as never, { typeMode: 'input', errorMode: 'ignore' }) as JsonSchema;
 }
 
-// The cause is left out: it holds paths of this machine, and the document is made to be shared.
-function advise(peer: string): () => never {
+// The cause is left out: it holds local paths, and the document is made to be shared.
+function missingPeer(peer: string): () => never {
   return () => {
     throw new Error(`${peer} could not be loaded; install it`);
   };

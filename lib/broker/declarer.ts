@@ -12,7 +12,7 @@ import type { Link } from './link.js';
 
 const INEQUIVALENT = /inequivalent arg '([^']+)'/;
 const CURRENT_TYPE = /inequivalent arg 'type'.* current is '?([\w-]+)/;
-/** Steps come in runs, which one channel serves. */
+/** The channel stays open this long after a step, since another usually follows. */
 const IDLE_MS = 100;
 /** A broker that is asked for hundreds of new quorum queues at once times out on them, and closes the connection. */
 const QUEUES_AT_ONCE = 8;

@@ -17,7 +17,7 @@ export function replyCodeOf(error: unknown): number | undefined {
 export interface Driver {
   /** Rejects with a `SetupError` where trying again cannot help. */
   connect(url: string, options: ConnectOptions): Promise<Connection>;
-  /** Stands for the process: queues that share it die together. Default: this very process. */
+  /** Identifies the process, where a test runs several apps in one and crashes them apart. Default: the real one. */
   readonly process?: object;
   /** Milliseconds since 1970 on the clock that `wait` and the broker's wait queues follow. Default `Date.now()`. */
   now?(): number;
@@ -52,7 +52,7 @@ export interface Connection {
 export interface ChannelOptions {
   /** Needed for `publish`. */
   readonly confirm?: boolean;
-  /** Called once, with the broker's refusal if there was one. Unconfirmed publishes get no word after it. */
+  /** Called once, with the broker's refusal if there was one. Unconfirmed publishes get no callback after it. */
   onClose?(refusal: Error | undefined): void;
   /** A mandatory message found no queue. Its confirm follows. */
   onReturn?(message: Message): void;

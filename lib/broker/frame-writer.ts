@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 
-/** With this much gathered, letting the broker start on it gains more than a further system call costs. */
+/** This much is written without waiting for the end of the tick, so that the broker can start on it. */
 const GATHER_BYTES = 8 * 1024;
 
 /**

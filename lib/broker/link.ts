@@ -2,17 +2,15 @@ import { performance } from 'node:perf_hooks';
 import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { SetupError } from '../common/errors.js';
 import { urlsRule } from '../options/module-options.js';
-import type { ModuleSettings } from '../options/module-options.js';
+import type { ModuleSettings, Urls } from '../options/module-options.js';
 import { reasonOf } from '../common/reason.js';
 import type { Connection, Driver } from './driver.js';
 import { atMost, backoffMs, sleep } from '../common/timing.js';
 
-type Urls = string | readonly string[];
-
-export type LinkSettings = Pick<ModuleSettings, 'connectionName' | 'heartbeatSeconds' | 'tls' | 'startupTimeoutMs'> & {
-  /** A function is asked before each attempt to connect. */
-  readonly url: Urls | (() => Urls | Promise<Urls>);
-};
+export type LinkSettings = Pick<
+  ModuleSettings,
+  'url' | 'connectionName' | 'heartbeatSeconds' | 'tls' | 'startupTimeoutMs'
+>;
 
 const URL_TIMEOUT_MS = 10_000;
 /** Stands in until a `url` function has answered. */

@@ -5,8 +5,8 @@ export class Chained {
 }
 
 /**
- * Items in order of arrival, any of which can leave in constant time. A `Set` does the same, but its outgrown tables
- * keep the items that have left from dying young, so that each one costs a copy by the garbage collector.
+ * Items in order of arrival, any of which can leave in constant time. A `Set` does the same, but its old hash tables
+ * keep removed items alive through a minor garbage collection, which then has to copy each one.
  */
 export class Chain<Item extends Chained> implements Iterable<Item> {
   size = 0;

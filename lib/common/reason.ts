@@ -2,11 +2,11 @@ import { inspect } from 'node:util';
 import { causesOf } from './causes.js';
 
 const MAX_REASON_LENGTH = 1_000;
-/** The slashes, which some JSON writers escape, and the user. It ends at what sets a URL off from the text around it. */
+/** `://user`, where JSON may escape the slashes. A quote, a comma or a bracket ends the URL. */
 const URL_USER = /:\\?\/\\?\/[^\s/:?#"'`,;|<>()[\]{}\\]{0,1024}/;
-/** A port before a query, or after a host's name and before other text. */
+/** A port, which is no password though an `@` may come later: `:3000?to=` or `a.example:8443,`. */
 const URL_PORT = /:\d+\?[\w.-]+=|(?<=\.[\w-]+|localhost):\d+[?#"'`,;|<>)\]}\\]/;
-/** It may have any sign, unescaped, but not the end of a quoted value. It goes on past an `@` only within the host. */
+/** `:password@`. It may hold unescaped signs, `@` among them, but not the end of a JSON string. */
 const URL_PASSWORD = /:(?:(?!["'][,}\]])[^\s/@]){0,16384}@(?:[^\s/@"'`,;|<>?]{0,1024}@){0,16}/;
 const CREDENTIALS = new RegExp(`(${URL_USER.source})(?!${URL_PORT.source})${URL_PASSWORD.source}`, 'g');
 const UNPRINTABLE = /[\p{Cc}\p{Cs}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu;

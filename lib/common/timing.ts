@@ -24,7 +24,7 @@ export async function atMost(ms: number, work: Promise<unknown>): Promise<void> 
   await sleep(Math.max(0, ms), ended.signal);
 }
 
-/** Polls, ever less often, so that the code being waited for pays nothing per message. */
+/** Polls `condition`, less often as time passes. Resolves after `timeoutMs` too. */
 export async function until(condition: () => boolean, timeoutMs = Infinity): Promise<void> {
   const start = performance.now();
   for (let waitedMs = 0; !condition() && waitedMs < timeoutMs; waitedMs = performance.now() - start) {

@@ -157,7 +157,7 @@ type Failure = FailureEvent & { readonly exchange: string };
 
 function topologyOf(queue: string): Topology {
   const dead = deadName(queue);
-  // A delivery that is handed back says nothing against a message here, so it has the dead letters' limit.
+  // No user code runs on these messages, so a redelivery is never their fault, and there is no limit to it.
   const main = { name: queue, arguments: { ...workArguments(queue), ...DEAD_ARGUMENTS } };
   return {
     exchanges: [{ name: dead, type: 'fanout' }],

@@ -13,7 +13,7 @@ import type { Codec } from '../wire/body.js';
 import { errorReplyFor } from '../wire/envelope.js';
 import type { CallHooks, MethodBinder, MethodSite } from './method-binder.js';
 import { RmqDelivery } from './rmq-delivery.js';
-import { checkOutgoing } from './validation/contract-check.js';
+import { checkAnswer } from './validation/contract-check.js';
 import { HandlerValidator } from './validation/handler-validator.js';
 import { isMislabelledJson } from './validation/unparsed-payload.js';
 import { hasOwnPipes, payloadSchemaOf } from './validation/payload-schema.js';
@@ -26,7 +26,7 @@ export interface CallSettings {
   wrapCall: ((delivery: RmqDelivery, call: () => Promise<unknown>) => Promise<unknown>) | undefined;
 }
 
-/** A delivery that leads back from Nest's arguments to the attempt. */
+/** Lets the hooks that Nest calls with a handler's arguments find the attempt. */
 class NestDelivery extends RmqDelivery {
   readonly #attempt: Attempt;
 
@@ -151,8 +151,7 @@ export class NestHandler implements Handler {
   private checkedAnswers(result: unknown, schema: MessageSchema, run: Attempt): Observable<unknown> {
     const check = async (value: unknown): Promise<unknown> => {
       try {
-        if (!run.failure)
-          await checkOutgoing(schema, value instanceof RmqRecord ? value.data : value, this.shared.codec);
+        if (!run.failure) await checkAnswer(schema, value instanceof RmqRecord ? value.data : value, this.shared.codec);
         return value;
       } catch (error) {
         throw new PermanentError(`the handler's reply breaks its contract: ${(error as Error).message}`);

@@ -11,15 +11,13 @@ import type { RmqClientOptions } from '../options/module-options.js';
 import type { Publication, PublishOptions } from '../publish/compose.js';
 import { bareReplyIn, packetIn } from '../publish/replies.js';
 import type { RmqServerEvents } from '../telemetry/events.js';
-import { jsonIn } from '../wire/body.js';
 import type { Message } from '../wire/message.js';
 import { normalizePattern } from './nest-internals.js';
 import { publishOptionsOf } from './record-options.js';
 import type { RmqServerStatus } from './rmq-server.js';
 import type { Runtime } from './runtime.js';
 import { Role } from './tokens.js';
-import { checkIncoming } from './validation/contract-check.js';
-import { isMislabelledJson } from './validation/unparsed-payload.js';
+import { checkReply } from './validation/contract-check.js';
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -91,7 +89,8 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
   ): Observable<OutputOf<Reply>>;
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in ClientProxy
   override send<Result = any, Input = any>(pattern: Pattern, data: Input): Observable<Result>;
-  override send(pattern: unknown, data: unknown): Observable<unknown> {
+  override send(pattern: unknown, given: unknown): Observable<unknown> {
+    const data = dataOf(pattern, given);
     if (pattern === undefined || pattern === null || data === undefined || data === null)
       return super.send(pattern, data);
     // Nest's own `send` awaits `connect` through three more operators, and the producer waits for that by itself.
@@ -108,7 +107,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- as in ClientProxy
   override emit<Result = any, Input = any>(pattern: Pattern, data: Input): Observable<Result>;
   override emit(pattern: unknown, data: unknown): Observable<unknown> {
-    return super.emit(pattern, data);
+    return super.emit(pattern, dataOf(pattern, data));
   }
 
   protected async dispatchEvent<T>(packet: Packet): Promise<T> {
@@ -145,8 +144,7 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
   /** Does not throw a `PermanentError`, which would dead-letter the message of a handler that made the call. */
   private async checkedReply(routingKey: string, schema: MessageSchema, value: unknown): Promise<unknown> {
     try {
-      const json = isMislabelledJson(value, schema) ? jsonIn(value, this.runtime.settings) : undefined;
-      return await checkIncoming(schema, json ?? value);
+      return await checkReply(schema, value, this.runtime.settings);
     } catch (error) {
       const problem = `The reply to ${show(routingKey)} does not fit its contract: ${(error as Error).message}`;
       throw new PublishError('invalid', problem, true);
@@ -186,6 +184,11 @@ export class RmqClient extends ClientProxy<ClientEvents, RmqServerStatus> {
     publication.message.contentType = options.contentType;
     return publication;
   }
+}
+
+/** Nest refuses `null`, which a contract may allow. */
+function dataOf(pattern: unknown, data: unknown): unknown {
+  return data === null && isContract(pattern) ? new RmqRecord(null) : data;
 }
 
 function hasOneTarget({ queue, exchange }: RmqClientOptions): boolean {

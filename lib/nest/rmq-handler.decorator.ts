@@ -8,9 +8,9 @@ import { RMQ_TRANSPORT } from './tokens.js';
 export const HANDLER_OPTIONS = 'nestjs-warren:handler';
 
 /**
- * Makes a method of a controller or a provider consume from a queue. Returning acks the message; throwing retries or dead-letters it.
- * On a method that has `@EventPattern` or `@MessagePattern`, it only sets options. With `message`, a parameter or a
- * return value that does not fit the contract is a compile error.
+ * Makes a method of a controller or a provider consume from a queue. Returning acks the message; throwing retries or
+ * dead-letters it. On a method that has `@EventPattern` or `@MessagePattern`, it only sets options. With `message`, a
+ * parameter or a return value that does not fit the contract is a compile error.
  */
 export function RmqHandler<
   Contract extends MessageContract | undefined = undefined,

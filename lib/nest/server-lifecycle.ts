@@ -37,14 +37,14 @@ export class ServerLifecycle {
       const { modules, settings } = this.runtime;
       const missed = undiscovered(modules);
       if (missed.length) throw SetupError.listing('nestjs-warren cannot run these handlers:', missed);
-      await (this.handlers.isAttached || !settings.consume ? this.advance() : this.runtime.start());
+      await (this.handlers.isAttached || !settings.consume ? this.startWhatIsReady() : this.runtime.start());
     });
   }
 
   /** After every `onModuleInit`. */
   async afterAppInit(): Promise<void> {
     this.isAppReady = true;
-    if (this.isListening) await this.closeOnFailure(() => this.advance());
+    if (this.isListening) await this.closeOnFailure(() => this.startWhatIsReady());
     await this.runtime.relay?.start();
   }
 
@@ -52,7 +52,7 @@ export class ServerLifecycle {
     this.isListening = true;
     return this.closeOnFailure(async () => {
       if (!this.handlers.isAttached) throw unsupportedNest('did not attach RmqServer before it called listen');
-      await this.advance();
+      await this.startWhatIsReady();
     });
   }
 
@@ -60,14 +60,14 @@ export class ServerLifecycle {
   async open(queue: QueueSettings, handlers: readonly Handler[]): Promise<() => Promise<void>> {
     if (!this.isClosing) await this.runtime.start();
     const close = await this.registry.open(queue, handlers);
-    if (this.isMainOver && !this.isListening) this.warnOfOmissions();
+    if (this.isMainOver && !this.isListening) this.warnOfMissingSetup();
     return close;
   }
 
-  /** Shortly after start-up, when the app's `main` has had its chance to connect the server. */
+  /** Shortly after start-up, when the app's `main` has had time to connect the server. */
   afterMain(): void {
     this.isMainOver = true;
-    this.warnOfOmissions();
+    this.warnOfMissingSetup();
   }
 
   close(): Promise<void> {
@@ -91,7 +91,7 @@ export class ServerLifecycle {
     }
   }
 
-  private async advance(): Promise<void> {
+  private async startWhatIsReady(): Promise<void> {
     await (this.preparing ??= this.prepare());
     if (!this.isListening || !this.isAppReady) return;
     const queues = this.registry.enabledQueues.map(({ name }) => name).join(', ');
@@ -121,12 +121,12 @@ export class ServerLifecycle {
     else step().catch(() => undefined);
   }
 
-  private warnOfOmissions(): void {
-    const line = !this.isClosing && this.omission();
+  private warnOfMissingSetup(): void {
+    const line = !this.isClosing && this.missingSetup();
     if (line) this.runtime.reporter.say('warn', line);
   }
 
-  private omission(): string | undefined {
+  private missingSetup(): string | undefined {
     const { queues, enabledQueues } = this.registry;
     if (!this.runtime.settings.consume) return undefined;
     if (!this.isListening) {

@@ -37,9 +37,9 @@ export interface PublishExchangeOptions extends ExchangeOptions {
   mandatory?: boolean;
 }
 
-type Urls = string | readonly string[];
+export type Urls = string | readonly string[];
 
-/** The types of the stores. They are a parameter, since the code that defines them lies above this folder. */
+/** The types of the stores. They are a parameter, since the folders that define them import this one. */
 export interface StoreTypes {
   dedupe: unknown;
   rateLimit: unknown;

@@ -75,7 +75,7 @@ function memberOf(handler: DeclaredHandler, module: ModuleOptions): Member {
   const settings = settingsOf(handler, options, own);
   const problems = [
     ...problemsIn(handler.options, handlerSchema),
-    ...missingNames([defaults, ...given, defined(fromContract), ownQueue]),
+    ...missingOptions([defaults, ...given, defined(fromContract), ownQueue]),
     ...(message ? contractConflicts(message, own) : []),
     ...(broadcast ? broadcastConflicts(settings, own, module) : []),
     ...handlerConflicts(settings, module),
@@ -104,12 +104,16 @@ function validPart(layer: RmqHandlerOptions | undefined): RmqHandlerOptions {
   );
 }
 
-/** A name that is spelt out as `undefined` is a setting that failed to load, not a wish for the default. */
-function missingNames(layers: readonly (RmqHandlerOptions | undefined)[]): string[] {
-  return (['queue', 'exchange', 'routingKey'] as const).flatMap((option) => {
+/** An option that is spelt out as `undefined` has failed to load, and is not a wish for the default. */
+function missingOptions(layers: readonly (RmqHandlerOptions | undefined)[]): string[] {
+  return (['queue', 'exchange', 'routingKey', 'message'] as const).flatMap((option) => {
     const last = layers.findLast((layer) => layer && Object.hasOwn(layer, option));
     if (last ? last[option] !== undefined : option !== 'queue') return [];
-    return [`${option} is undefined; set it in @RmqHandler, or in the module's defaults or handlers`];
+    const fix =
+      option === 'message'
+        ? 'set it to the result of defineMessage, which an import cycle can leave undefined'
+        : "set it in @RmqHandler, or in the module's defaults or handlers";
+    return [`${option} is undefined; ${fix}`];
   });
 }
 

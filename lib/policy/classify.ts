@@ -4,7 +4,7 @@ import { isRecord } from '../common/schema.js';
 
 export type ErrorClass = 'transient' | 'permanent';
 
-/** Has the first word on an error. `undefined` leaves it to the built-in rules. */
+/** Is asked about an error first. `undefined` leaves it to the built-in rules. */
 export type Classifier = (error: unknown) => ErrorClass | undefined;
 
 export interface Diagnosis {
@@ -22,10 +22,10 @@ interface ErrorLike {
 const NETWORK_CODE =
   /^(ECONN(REFUSED|RESET|ABORTED)|ETIMEDOUT|EPIPE|ENOTFOUND|EAI_AGAIN|E(HOST|NET)(UNREACH|DOWN)|EADDRNOTAVAIL|UND_ERR_(\w+_TIMEOUT|SOCKET|CLOSED))$/;
 /** Not `SyntaxError`: that is what reading a gateway's error page as JSON throws. */
-const BUGS = new Set(['TypeError', 'ReferenceError', 'RangeError', 'SetupError']);
+const BUG_NAMES = new Set(['TypeError', 'ReferenceError', 'RangeError', 'SetupError']);
 /** Of Zod, Zod Mini, Valibot, ArkType, Superstruct and Standard Schema's utilities. */
 const SCHEMA_ERRORS = new Set(['ZodError', '$ZodError', 'ValiError', 'TraversalError', 'StructError', 'SchemaError']);
-const HOPELESS_PUBLISHES = new Set(['unroutable', 'invalid', 'too-large']);
+const PERMANENT_PUBLISH_CODES = new Set(['unroutable', 'invalid', 'too-large']);
 
 export function diagnose(error: unknown, classify?: Classifier): Diagnosis {
   const chain = causesOf(error);
@@ -34,7 +34,7 @@ export function diagnose(error: unknown, classify?: Classifier): Diagnosis {
   const verdict = classify?.(error);
   if (verdict === 'permanent' || verdict === 'transient') return { permanent: verdict === 'permanent', retryAfterMs };
   if (declared) return { permanent: declared instanceof PermanentError, retryAfterMs };
-  return { permanent: !chain.some(isNetworkError) && isHopeless(error) };
+  return { permanent: !chain.some(isNetworkError) && isPermanent(error) };
 }
 
 function isNetworkError(error: unknown): boolean {
@@ -43,15 +43,15 @@ function isNetworkError(error: unknown): boolean {
 }
 
 // Nest's exceptions and the built-in errors are told by shape and name: their classes differ between realms.
-function isHopeless(error: unknown): boolean {
-  if (error instanceof PublishError) return HOPELESS_PUBLISHES.has(error.code);
+function isPermanent(error: unknown): boolean {
+  if (error instanceof PublishError) return PERMANENT_PUBLISH_CODES.has(error.code);
   const { name, getError, getStatus } = (error ?? {}) as ErrorLike;
   if (typeof getError === 'function') return true;
   if (typeof getStatus === 'function') {
     const status = Number(getStatus.call(error));
     return status >= 400 && status < 500 && status !== 408 && status !== 429;
   }
-  return (typeof name === 'string' && BUGS.has(name)) || isSchemaError(error);
+  return (typeof name === 'string' && BUG_NAMES.has(name)) || isSchemaError(error);
 }
 
 function isSchemaError(error: unknown): boolean {

@@ -8,10 +8,11 @@ export type Setback =
   /** The library itself puts it off. */
   | { readonly kind: 'wait'; readonly ms: number };
 
+/** How a message gets to run again. */
 export interface Again {
   readonly delayMs: number;
   readonly spendsAttempt: boolean;
-  /** The delay is one of the handler's steps, which has a wait queue of its own. Any other is made up of the ladder's. */
+  /** The delay is a step of `backoffMs`, and has a wait queue. Any other is made up of `WAIT_LADDER_MS`. */
   readonly isStep: boolean;
 }
 
@@ -56,7 +57,7 @@ export interface RetryPolicy {
   readonly maxDeferMs: number;
 }
 
-/** The wait after a time-out where the step is 0, and the wait of a duplicate whose twin is still running. */
+/** The wait after a time-out where the step is 0, and the wait of a duplicate while the first message still runs. */
 export const SHORT_WAIT_MS = 1_000;
 
 /** A message held in the process must be settled before the broker's consumer time-out of 30 minutes. */
@@ -65,7 +66,7 @@ export const MAX_HOLD_MS = 300_000;
 const MIN_DEFER_MS = 100;
 const MAX_WAIT_MS = 365 * 86_400_000;
 
-/** The outcome table. Where an outcome cannot be carried out, it is asked again with that way closed. */
+/** Picks the outcome. A caller that cannot carry it out asks again, with the matching `may...` flag off. */
 export function decide(setback: Setback, situation: Situation, policy: RetryPolicy): Outcome {
   if (setback.kind === 'wait') return waitFor(setback.ms, situation);
   if (situation.isRequest && !policy.retriesRequests) return giveUp(situation, policy);
@@ -110,7 +111,7 @@ export function hasRetriesLeft(
 
 function waitFor(ms: number, situation: Situation): Outcome {
   const outcome = copyOrHold({ delayMs: ms, spendsAttempt: false, isStep: false }, situation);
-  // With neither a delay nor a count, a message in the process would spin.
+  // Held with no delay, and spending no attempt, it would run again without pause and without end.
   return outcome.action === 'hold' && ms === 0 ? { ...outcome, delayMs: SHORT_WAIT_MS } : outcome;
 }
 

@@ -1,3 +1,4 @@
+import { PublishError } from '../common/errors.js';
 import { reasonOf } from '../common/reason.js';
 import { defined, show } from '../common/schema.js';
 import { exchangeOf } from '../common/exchange.js';
@@ -44,6 +45,10 @@ export class Composer {
   composeFrom(args: PublishArguments): Publication | Promise<Publication> {
     if (isContract(args[0])) return this.composeFor(args[0], args[1], args[2] ?? NO_OPTIONS);
     const [exchange, routingKey, payload, options] = args as [string, string, unknown, PublishOptions?];
+    if (typeof exchange !== 'string') {
+      const problem = `publish got ${show(exchange)}; give it an exchange's name, or the result of defineMessage`;
+      throw new PublishError('invalid', problem);
+    }
     return this.compose({ exchange, routingKey }, payload, options ?? NO_OPTIONS);
   }
 

@@ -12,7 +12,7 @@ import type { Borrower, ChannelPool, PooledChannel } from './channel-pool.js';
 import { refusalOf } from './failures.js';
 import { findReturned } from './pending-publish.js';
 import type { PendingPublish } from './pending-publish.js';
-import { Precedents } from './precedents.js';
+import { KnownGood } from './known-good.js';
 import type { Prerequisite } from './prerequisite.js';
 
 const MAX_UNCONFIRMED = 2_048;
@@ -24,12 +24,12 @@ type Filter = (publish: PendingPublish) => boolean;
 
 /**
  * The publishes to one exchange, in order. It holds a channel of the pool for as long as any is unconfirmed. The broker
- * refuses a message by closing its channel, so one without a precedent is sent alone.
+ * refuses a message by closing its channel, so one that is not known to be good is sent alone.
  */
 export class Lane implements Borrower {
   private readonly waiting = new Fifo<PendingPublish>();
   private readonly unconfirmed = new Chain<PendingPublish>();
-  private readonly precedents = new Precedents();
+  private readonly knownGood = new KnownGood();
   private unconfirmedBytes = 0;
   private channel: PooledChannel | undefined;
   private sentThisTurn = 0;
@@ -58,7 +58,7 @@ export class Lane implements Borrower {
       const { prerequisite } = publish.options;
       if (prerequisite?.isMet === false) return this.waitFor(prerequisite);
       if (this.channel && !this.hasRoom(this.channel)) return;
-      const mayBeRefused = publish.isSuspect || !this.precedents.cover(publish.message);
+      const mayBeRefused = publish.isSuspect || !this.knownGood.covers(publish.message);
       if (this.channel && mayBeRefused) return;
       this.channel ??= this.pool.acquire(this, connection, mayBeRefused);
       if (!this.channel) return;
@@ -99,7 +99,7 @@ export class Lane implements Borrower {
     const unanswered = this.unconfirmed.takeAll();
     this.channel = undefined;
     this.unconfirmedBytes = this.sentThisTurn = 0;
-    this.precedents.reset(refusal);
+    this.knownGood.reset(refusal);
 
     for (const publish of unanswered) {
       if (refusal && unanswered.length === 1) {
@@ -176,7 +176,7 @@ export class Lane implements Borrower {
     // Only a publish that is done can be left on a retired channel, so this is never one that was sent again.
     if (!this.unconfirmed.remove(publish)) return;
     this.unconfirmedBytes -= publish.message.body.length;
-    if (this.isSendingAlone) this.precedents.add(publish.message);
+    if (this.isSendingAlone) this.knownGood.add(publish.message);
     this.releaseIfConfirmed();
     if (publish.wasReturned) {
       publish.fail('unroutable', 'reached no queue; bind one, or set mandatory: false if there may be no subscriber');

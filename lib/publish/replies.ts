@@ -31,7 +31,7 @@ function valueIn({ content, properties }: Message, rules: BodyRules): unknown {
     if (content.length === 0) return '';
     const { cause } = error as Error;
     const isUnlabelled = !properties.contentType?.includes('/');
-    // Without a cause it is over a limit.
+    // An error without a cause is about a limit, which holds for text too.
     if (!isUnlabelled || cause === undefined) throw error;
     const contentType = isUtf8(content) || properties.contentEncoding ? 'text/plain' : 'application/octet-stream';
     return decodeBody(content, { ...properties, contentType }, rules);

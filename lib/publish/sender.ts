@@ -19,7 +19,7 @@ export type SenderSettings = Pick<
 >;
 
 const SWEEP_MS = 50;
-/** Idle lanes are kept for their precedents, until there are this many. */
+/** Idle lanes are kept, for what they know to be good, until there are this many. */
 const MAX_IDLE_LANES = 1_024;
 /** A lane of their own, so that a caller never waits behind a backlog for the default exchange. */
 const DIRECT_REPLIES = Symbol('direct replies');

@@ -14,12 +14,12 @@ export interface Gauge {
   readonly unit: string;
 }
 
-/** Ends a span, with the error in a box if there was one. Only the first call counts. */
+/** Ends a span, as failed if `failure` is given. Only the first call counts. */
 export type EndSpan = (failure?: { readonly error: unknown }) => void;
 
 /** Spans and metrics. `process` and `send` call `work` at once, in the context of a new span. */
 export interface Instrumentation {
-  /** `messages` has several members for a batch. It makes no promise, since under an SDK each one costs a hook. */
+  /** `messages` has several members for a batch. It creates no promise, since an SDK runs an async hook for each. */
   process<T>(messages: readonly Processed[], work: (end: EndSpan) => T): T;
   /** May replace `message.headers` first. `work` calls `onSent` if the message leaves the process. */
   send<T>(message: Outgoing, work: (onSent: () => void) => Promise<T>): Promise<T>;

@@ -10,6 +10,7 @@ const MAX_TOPICS = 100;
 
 interface Topic {
   readonly level: Level;
+  /** Lines past the allowance. Negative while some of it is left. */
   lines: number;
   lastLine: () => string;
 }

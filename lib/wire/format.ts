@@ -35,7 +35,7 @@ export const HEADER = {
   handler: 'x-warren-handler',
   /** ISO 8601. Only dead letters have it. */
   deadAt: 'x-warren-dead-at',
-  /** Deliveries that ended with no word from the handler. */
+  /** Deliveries that ended before the handler had returned or thrown. */
   interruptions: 'x-warren-interruptions',
   /** When a waiting message may go on, in milliseconds since 1970. */
   dueAt: 'x-warren-due-at',
@@ -56,8 +56,8 @@ export const TRIAL_ENTRY_TYPE = 'warren.trial';
 
 export const SINGLE_ACTIVE_CONSUMER = 'x-single-active-consumer';
 
-/** Only a backstop: a message is taken out of circulation long before. */
-export const DELIVERY_LIMIT = 100;
+/** Only a backstop: the library dead-letters a message long before. */
+const DELIVERY_LIMIT = 100;
 
 function quorumInto(exchange: string, routingKey: string): Arguments {
   return {

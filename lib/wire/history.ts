@@ -85,7 +85,7 @@ export function fingerprintOf({ content, properties }: Message): string {
   return createHash('sha256').update(stringifyJson(identity)).update(content).digest('base64url');
 }
 
-/** The message id as a dedupe key. Different ids give different keys, also where they are not UTF-8. */
+/** The message id as a dedupe key. An empty one is none. */
 export function dedupeIdOf({ properties }: Pick<Message, 'properties'>): string | undefined {
   return properties.messageId || undefined;
 }

@@ -236,6 +236,29 @@ describe('by contract', () => {
     }
   });
 
+  it('a call may carry null, and be answered with nothing, where its schemas say so', async () => {
+    const broker = await openBroker();
+    const { server, client } = await startWorker([]);
+    const call = async (reply, answer) => {
+      const Ping = defineMessage({ exchange: '', routingKey: broker.name(), schema: z.null(), reply });
+      await server.subscribe({ message: Ping }, () => answer);
+      return lastValueFrom(client.send(Ping, null));
+    };
+    expect(await call(z.void(), undefined)).toBeUndefined();
+    expect(await call(schema.optional(), undefined)).toBeUndefined();
+    expect(await call(schema.nullable(), null)).toBeNull();
+    await expect(call(schema, undefined)).rejects.toMatchObject({ message: expect.stringContaining('breaks') });
+  });
+
+  it('what stands in the place of a contract is named', async () => {
+    const { publisher, server, queue } = await sending();
+    for (const wrong of [undefined, { exchange: '', routingKey: queue, schema }]) {
+      const refusal = { code: 'invalid', message: expect.stringContaining('the result of defineMessage') };
+      await expect(publisher.publish(wrong, { amount: '1' })).rejects.toMatchObject(refusal);
+      await expect(server.subscribe({ queue, message: wrong }, () => {})).rejects.toThrow('result of defineMessage');
+    }
+  });
+
   it("a call gets its handler's answer or error", async () => {
     const broker = await openBroker();
     const Pay = defineMessage({ exchange: broker.name('x'), routingKey: 'pay', schema, reply: z.string() });

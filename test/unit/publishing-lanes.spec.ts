@@ -63,7 +63,7 @@ function sending(maxChannels?, settings = {}) {
 }
 
 describe('a lane', () => {
-  it('sends a message without a precedent alone, and the rest together', async () => {
+  it('sends a message alone until it is known to be good, and the rest together', async () => {
     const { send, busy } = sending();
     const large = 'L'.repeat(5_000);
     ['a', 'b', 'c', large, 'd'].forEach((body) => send('x', body));

@@ -3,12 +3,12 @@ import type { StandardSchemaV1 } from '@standard-schema/spec';
 import { PermanentError } from '../../common/errors.js';
 import { isStandardSchema } from '../../contract/define-message.js';
 import type { DtoClass, MessageSchema } from '../../contract/define-message.js';
-import { decodeBody, encodeBody } from '../../wire/body.js';
-import type { Codec } from '../../wire/body.js';
+import { decodeBody, encodeBody, jsonIn } from '../../wire/body.js';
+import type { BodyRules, Codec } from '../../wire/body.js';
 import { describeIssues, describeViolations } from './describe-violations.js';
 import { FastValidationPipe } from './fast-validation.pipe.js';
 import { indexUniqueLists } from './unique-lists.js';
-import { passesForEmptyObject } from './unparsed-payload.js';
+import { isMislabelledJson, passesForEmptyObject } from './unparsed-payload.js';
 import { widthViolation } from './wide-objects.js';
 
 /** A handler's `validate` option. */
@@ -38,6 +38,22 @@ export function checkOutgoing(schema: MessageSchema, payload: unknown, codec?: C
   const received = decodeBody(body, { contentType }, { maxBodyBytes: Infinity, maxDepth: Infinity, codec });
   const checked = checkIncoming(schema, received);
   if (checked instanceof Promise) return checked.then(() => undefined);
+}
+
+/** As `checkOutgoing`, for a handler's answer. It may be `undefined`, which is sent as `null`. */
+export async function checkAnswer(schema: MessageSchema, answer: unknown, codec?: Codec): Promise<void> {
+  await (answer === undefined ? checkIncoming(schema, answer) : checkOutgoing(schema, answer, codec));
+}
+
+/** As `checkIncoming`, for what a caller gets. `null` stands for `undefined` where the schema takes only that. */
+export async function checkReply(schema: MessageSchema, reply: unknown, rules: BodyRules): Promise<unknown> {
+  const json = isMislabelledJson(reply, schema) ? jsonIn(reply, rules) : undefined;
+  try {
+    return await checkIncoming(schema, json ?? reply);
+  } catch (error) {
+    if (reply !== null) throw error;
+    return checkIncoming(schema, undefined);
+  }
 }
 
 function outputOf(result: StandardSchemaV1.Result<unknown>): unknown {

@@ -31,7 +31,7 @@ function* violationsOf(errors: ValidationError[], parentPath: string): Generator
     // An error about an object as a whole has no property.
     const path = parentPath && property !== undefined ? `${parentPath}.${property}` : (property ?? parentPath);
     for (const [rule, message] of Object.entries(constraints ?? {})) {
-      yield `${printable(path || 'payload')}: ${printable(rule)}${message ? ` (${printable(message)})` : ''}`;
+      yield `${excerpt(path || 'payload')}: ${excerpt(rule)}${message ? ` (${excerpt(message)})` : ''}`;
     }
     yield* violationsOf(children ?? [], path);
   }
@@ -40,12 +40,12 @@ function* violationsOf(errors: ValidationError[], parentPath: string): Generator
 function* linesOf(issues: readonly StandardSchemaV1.Issue[]): Generator<string> {
   for (const { path, message } of issues) {
     const keys = Array.from(path ?? [], (segment) => String(typeof segment === 'object' ? segment.key : segment));
-    yield `${printable(keys.join('.') || 'payload')}: ${printable(message)}`;
+    yield `${excerpt(keys.join('.') || 'payload')}: ${excerpt(message)}`;
   }
 }
 
 /** Senders choose the keys that paths and messages name, so these may be long or hold line breaks and escapes. */
-function printable(text: string): string {
+function excerpt(text: string): string {
   const short = text.length > MAX_TEXT_LENGTH ? `${text.slice(0, MAX_TEXT_LENGTH)}...` : text;
   return short.replace(/[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu, (mark) => `\\u{${mark.codePointAt(0)?.toString(16)}}`);
 }

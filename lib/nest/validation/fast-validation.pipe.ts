@@ -41,7 +41,7 @@ class StandIn {}
 @Injectable()
 export class FastValidationPipe extends ValidationPipe {
   private readonly hasOtherPackages: boolean;
-  /** Made on first use, after a subclass's constructor has had its say; `null` where no plan can be trusted. */
+  /** Made on first use, after a subclass's constructor has run; `null` where no plan can be trusted. */
   private planner: Planner | null | undefined;
 
   constructor(@Optional() options?: ValidationPipeOptions) {
@@ -95,7 +95,7 @@ export class FastValidationPipe extends ValidationPipe {
     return super.transform(value, metadata);
   }
 
-  /** Whether a plan can read the payload, once Nest has stripped it of the keys that reach for a prototype. */
+  /** Whether a plan can read the payload, once Nest has stripped it of `__proto__` and its like. */
   private admit(value: unknown): value is PlainObject {
     if (!isPlainObject(value)) return false;
     if (isPlainData(value)) return true;

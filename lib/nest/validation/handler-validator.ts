@@ -54,7 +54,7 @@ export class HandlerValidator {
 
   /**
    * Checks a payload against the contract, or a member of a batch against `batch.type`. The app's own pipe, where one
-   * applies to the handler, has the say on a DTO.
+   * applies to the handler, validates a DTO.
    */
   payload(payload: unknown, appPipe?: ValidationPipe): unknown {
     const { schema } = this;

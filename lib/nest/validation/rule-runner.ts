@@ -11,7 +11,7 @@ interface Run {
   stripped: [object: PlainObject, properties: PropertyDescriptorMap][] | undefined;
 }
 
-/** Calls an instance's constraints in class-validator's order and with its arguments, but words no error. */
+/** Calls an instance's constraints in class-validator's order and with its arguments, but builds no error. */
 export class RuleRunner {
   private readonly plans = new WeakMap<Class, RulePlan>();
 
@@ -125,7 +125,7 @@ function membersOf(value: unknown): unknown[] | undefined {
   return value instanceof Set || value instanceof Map ? [...(value.values() as Iterable<unknown>)] : undefined;
 }
 
-/** Puts back what the whitelist took, in the first order of keys: rules on a parent see a child before it is stripped. */
+/** Restores the keys that the whitelist removed, in their order, so that class-validator sees the payload as it came. */
 function refuse(run: Run): false {
   for (const [object, properties] of run.stripped?.reverse() ?? []) {
     for (const key of Object.keys(object)) Reflect.deleteProperty(object, key);

@@ -39,7 +39,7 @@ export function withValidation(
 
   const whole = piped.find((parameter) => isPayload(parameter) && !parameter.data);
   const appPipe = (whole?.pipes ?? sharedPipes).findLast(isDtoPipe);
-  // The app's pipe has had its say by then, and would transform the output a second time.
+  // The contract's check has used the app's pipe, which would otherwise transform the output a second time.
   const rest = piped.map((parameter) =>
     isPayload(parameter) ? { ...parameter, pipes: parameter.pipes.filter((pipe) => !isDtoPipe(pipe)) } : parameter,
   );

@@ -6,15 +6,16 @@ const SAFE_BODY_BYTES = 4_096;
 const KEYS_TRIED = 64;
 const KEYS_TRIED_UNDER_TOPIC_PERMISSIONS = 10_000;
 
-/** What the broker has accepted for one exchange. It may refuse a message that is unlike all of these. */
-export class Precedents {
+/** The sizes, user id and routing keys that the broker has accepted for one exchange. It may refuse any other. */
+export class KnownGood {
   /** -1 until the exchange is known to exist and to be open to this account. */
   private largestBody = -1;
   private userId: string | undefined;
   private readonly keys = new Set<string>();
   private hasTopicPermissions = false;
 
-  cover(message: Outgoing): boolean {
+  /** Whether the broker has accepted messages like this one. */
+  covers(message: Outgoing): boolean {
     const { body, userId } = message;
     return (
       body.length <= this.largestBody && (userId === undefined || userId === this.userId) && !this.isNewKey(message)
