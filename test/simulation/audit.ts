@@ -166,7 +166,7 @@ function checkOrder(earlier: Account, later: Account[], ledger: Ledger): void {
   // Where the verdict on a failure was lost, or there is a twin, it runs again after its successors.
   const mayComeBack =
     (failures > 0 || plan.behaviour === 'defers-always') && (disturbances > 0 || closed > 0 || plan.copies > 1);
-  const last = runs.at(-1);
+  const last = runs.at(mayComeBack ? 0 : -1);
   const ends = (mayComeBack ? runs.filter(({ outcome }) => outcome) : successes).map(({ endStep }) => endStep!);
   const doneStep = ends.length ? Math.min(...ends) : (last?.endStep ?? last?.startStep ?? 0);
   const overtaker = later.find((account) => account.runs.length && account.runs[0]!.startStep < doneStep);
