@@ -1,8 +1,4 @@
-import { performance } from 'node:perf_hooks';
 import { setTimeout as delay } from 'node:timers/promises';
-
-const MIN_POLL_MS = 2;
-const MAX_POLL_MS = 50;
 
 /**
  * A quorum queue lets a channel have 32 commands pending. Further acks wait in the channel and are lost if it closes,
@@ -22,14 +18,6 @@ export async function atMost(ms: number, work: Promise<unknown>): Promise<void> 
   const end = (): void => ended.abort();
   work.then(end, end);
   await sleep(Math.max(0, ms), ended.signal);
-}
-
-/** Polls `condition`, less often as time passes. Resolves after `timeoutMs` too. */
-export async function until(condition: () => boolean, timeoutMs = Infinity): Promise<void> {
-  const start = performance.now();
-  for (let waitedMs = 0; !condition() && waitedMs < timeoutMs; waitedMs = performance.now() - start) {
-    await sleep(Math.min(MIN_POLL_MS + waitedMs / 10, MAX_POLL_MS));
-  }
 }
 
 /** From 50 ms to 1.5 s, with jitter so that replicas do not come back in step. */

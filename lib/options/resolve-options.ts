@@ -3,7 +3,6 @@ import { exchangeOf } from '../common/exchange.js';
 import type { MessageContract } from '../contract/define-message.js';
 import { newBroadcastName } from '../wire/format.js';
 import { DEFAULTS, handlerSchema } from './handler-options.js';
-import type { ExchangeOptions } from '../common/exchange.js';
 import type { HandlerSettings, QueueSettings, RmqHandlerOptions } from './handler-options.js';
 import type { ModuleOptions } from './module-options.js';
 import {
