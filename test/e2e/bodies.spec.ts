@@ -111,7 +111,7 @@ describe('a DTO', () => {
     }
     await send('[]');
     expect((await nextDead()).reason).toMatch(/it is a list, where one Charge object was expected/);
-    await send('{"amount":3}', { contentType: 'text/plain' });
+    await send('amount=3', { contentType: 'text/plain' });
     expect((await nextDead()).reason).toMatch(/the payload is text.*JSON contentType/);
     await send({ amount: 3 });
     await waitFor(() => payloads.length);

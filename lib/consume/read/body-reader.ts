@@ -31,8 +31,14 @@ export interface Reading<Handler> {
   readonly failure?: { readonly error: unknown };
 }
 
+interface Recipient {
+  readonly settings: HandlerSettings;
+  /** Whether a payload that came as text or bytes should be read as JSON. */
+  wantsJson?(payload: unknown): boolean;
+}
+
 /** Decodes a message and picks its handler, among those of one queue. */
-export class BodyReader<Handler extends { readonly settings: HandlerSettings }> {
+export class BodyReader<Handler extends Recipient> {
   private readonly router: Router<Handler>;
   private readonly hasNestHandlers: boolean;
   /** Takes what is put straight on the queue. Not a stock Nest handler that is bound nowhere: it needs its envelope. */
@@ -70,10 +76,11 @@ export class BodyReader<Handler extends { readonly settings: HandlerSettings }> 
       bytes = body.length;
       const payload = decodeInflated(body, properties, this.rules);
       const isUnparsed = typeof payload === 'string' || payload === body;
-      const json =
-        isUnparsed && this.looksInto(origin, routed) ? jsonIn(payload as string | Buffer, this.rules) : payload;
+      const wantsJson = isUnparsed && handler?.wantsJson?.(payload);
+      const mayHoldJson = wantsJson || (isUnparsed && this.looksInto(origin, routed));
+      const json = mayHoldJson ? jsonIn(payload as string | Buffer, this.rules) : payload;
       const unwrapped = resemblesEnvelope(json) && this.unwrap(message, origin, json, routed, bytes);
-      return unwrapped || { handler, payload, pattern, request, bytes };
+      return unwrapped || { handler, payload: (wantsJson && json) || payload, pattern, request, bytes };
     } catch (error) {
       return { handler, payload: undefined, pattern, request, bytes, failure: { error } };
     }
