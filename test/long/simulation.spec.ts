@@ -16,6 +16,7 @@ describe('the simulation', () => {
     [4068, 'suspects behind a brake that a hopeless message keeps on'],
     [4998, 'a rate limit, after the process has stood still'],
     [5104, 'a bystander whose trial ended without a run'],
+    [6998, 'a pause just as a trial begins'],
   ])('passes schedule %i: %s', async (seed) => {
     expect(await simulate('--seed', String(seed))).toMatch(/^0 of 1 schedules failed/m);
   });

@@ -86,7 +86,7 @@ function deservesGivingUp({ plan, failures, kills, killedAlone, lost, runs }: Ac
   const deferrals = runs.filter(({ outcome }) => outcome === 'deferred').map(({ endedAt }) => endedAt!);
   // The library looks at the clock only once the dedupe store has released the claim.
   const slackMs = CLOCK_STEP_MS + (plan.queue.options.dedupe ? SLOWEST_ANSWER * latencyMs : 0);
-  if (deferrals.length && deferrals.at(-1)! - deferrals[0]! >= MAX_DEFER_MS - slackMs) return true;
+  if (deferrals.length && deferrals.at(-1)! - Math.min(...deferrals) >= MAX_DEFER_MS - slackMs) return true;
   // The redelivery after a lost channel looks like the one after a nack, so it can count as an attempt.
   return failures > 0 && (plan.behaviour === 'fails-permanently' || failures + lost > plan.queue.options.maxRetries);
 }
@@ -108,8 +108,10 @@ function checkBounds(account: Account, ledger: Ledger, { profile, replicas }: Sc
   // Only the replica that lost its channel knows that the run failed, so each of the others may repeat that attempt.
   const repeats = losesItsChannel && !isKiller(plan) ? (replicas + 1) * (maxRetries + 1) : 0;
   const attempts = maxRetries + 1 + deferrals + Math.max(losesItsChannel ? mostCrashes : 0, repeats);
+  // A consumer time-out takes back whatever the channel holds.
+  const returns = closed + (profile === 'overstayer' ? account.lost : 0);
   // A failed batch is taken apart, and its members run again.
-  const allowed = (attempts * twins + (losesItsChannel ? Math.min(closed, MAX_CRASHES) : closed)) * (batch ? 2 : 1);
+  const allowed = (attempts * twins + (losesItsChannel ? Math.min(returns, MAX_CRASHES) : returns)) * (batch ? 2 : 1);
   const counted = brake && !losesItsChannel ? runs.filter(({ outcome }) => outcome === 'succeeded') : runs;
   if (counted.length > allowed) {
     ledger.violate('runs', `${plan.id} (${plan.behaviour}) ran ${counted.length} times; ${allowed} are allowed`);

@@ -113,7 +113,7 @@ describe('RateLimiter', () => {
       { reserve },
       {
         next() {},
-        reserve: async () => ({ use: (job) => started.push(payloadOf(job)), release() {} }),
+        reserve: async () => ({ startsNow: () => true, use: (job) => started.push(payloadOf(job)), release() {} }),
         mayPostpone: () => true,
         postpone: (_, ms) => postponed.push(ms),
         onStoreError() {},

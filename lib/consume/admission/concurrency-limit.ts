@@ -15,7 +15,6 @@ export class ConcurrencyLimit implements Admission {
 
   private used = 0;
   private isPumping = false;
-  private readonly urgent = new Fifo<Job>();
   private readonly reservations = new Fifo<(slot: Slot) => void>();
   private readonly events = new Fifo<Job>();
   /** Apart from events, so that they can pass those while the process stands still for a trial. */
@@ -27,7 +26,7 @@ export class ConcurrencyLimit implements Admission {
   ) {}
 
   get waiting(): number {
-    return this.urgent.length + this.events.length + this.requests.length;
+    return this.events.length + this.requests.length;
   }
 
   add(job: Job): void {
@@ -64,12 +63,12 @@ export class ConcurrencyLimit implements Admission {
   }
 
   takeWaiting(): Job[] {
-    return [this.urgent, this.events, this.requests].flatMap((line) => line.reset());
+    return [this.events, this.requests].flatMap((line) => line.reset());
   }
 
   private fillSlot(): boolean {
     const line = this.nextLine();
-    const reservation = line === this.urgent ? undefined : this.reservations.shift();
+    const reservation = this.reservations.shift();
     if (!reservation && !line) return false;
     this.used++;
     if (reservation) reservation(this.slot);
@@ -78,8 +77,7 @@ export class ConcurrencyLimit implements Admission {
   }
 
   private nextLine(): Fifo<Job> | undefined {
-    const { urgent, events, requests } = this;
-    if (this.isReady(urgent)) return urgent;
+    const { events, requests } = this;
     if (!this.isReady(requests)) return this.isReady(events) ? events : undefined;
     const isEventOlder =
       this.isReady(events) && (events.first as Job).delivery.tag < (requests.first as Job).delivery.tag;
@@ -91,12 +89,8 @@ export class ConcurrencyLimit implements Admission {
   }
 
   private readonly slot: Slot = {
-    startsNow: (job) => !this.isHalted && this.starter.mayStart(job),
-    use: (job) => {
-      if (job.isOnTrial && !this.isHalted) return this.starter.start(job);
-      this.urgent.push(job);
-      this.free();
-    },
+    startsNow: (job) => !this.isHalted && (job.isOnTrial || this.starter.mayStart(job)),
+    use: (job) => this.starter.start(job),
     release: () => this.free(),
   };
 }

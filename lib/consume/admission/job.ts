@@ -16,9 +16,9 @@ export interface Route {
 
 /** A place among the handlers that run at once, held for a job. It ends with one call of `use` or `release`. */
 export interface Slot {
-  /** False while the queue is halted or the process stands still, when `use` would start the job later. */
+  /** False while the queue is halted, or the process stands still for another job. */
   startsNow(job: Job): boolean;
-  /** The job starts ahead of those that wait. */
+  /** Starts the job, ahead of those that wait. Ask `startsNow` first. */
   use(job: Job): void;
   release(): void;
 }

@@ -70,7 +70,9 @@ export class Trials {
     await this.hold(suspect, finding, () =>
       observe(async () => {
         if (!job.delivery.isHeld) return;
-        isUsed = job.isOnTrial = job.runsSingly = true;
+        job.isOnTrial = job.runsSingly = true;
+        isUsed = slot.startsNow(job);
+        if (!isUsed) return this.note(suspect, 'void');
         slot.use(job);
         await left;
         // It keeps its count while it waits, and a later crash must not be laid to this trial.
@@ -82,6 +84,8 @@ export class Trials {
     job.isOnTrial = false;
     if (isUsed) return;
     slot.release();
+    // The queue was paused meanwhile, so the trial begins again when it resumes.
+    if (job.delivery.isHeld) return this.run(suspect, finding, observe);
     this.host.leave(job);
   }
 
