@@ -240,8 +240,8 @@ export class Session implements GateMember {
     this.window?.close?.();
     this.window = this.pipeline.runner.onTick = undefined;
     this.isTaking = false;
-    const stops = [this.main.setWindow(0), this.isolation?.setTaking(false), this.forwarder?.stop()];
-    await atMost(CANCEL_TIMEOUT_MS, Promise.all(stops));
+    const stopping = Promise.all([this.main.setWindow(0), this.isolation?.setTaking(false), this.forwarder?.stop()]);
+    await atMost(CANCEL_TIMEOUT_MS, stopping);
   }
 
   private receive(delivery: Delivery): void {
