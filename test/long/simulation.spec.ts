@@ -17,6 +17,7 @@ describe('the simulation', () => {
     [4998, 'a rate limit, after the process has stood still'],
     [5104, 'a bystander whose trial ended without a run'],
     [6998, 'a pause just as a trial begins'],
+    [10342, 'a duplicate in a batch that times out'],
   ])('passes schedule %i: %s', async (seed) => {
     expect(await simulate('--seed', String(seed))).toMatch(/^0 of 1 schedules failed/m);
   });

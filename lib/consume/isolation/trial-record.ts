@@ -43,8 +43,9 @@ export class TrialRecord {
   /** The trials that a message has not come out of, given its count now. Undefined where the queue cannot be read. */
   async deathsOf(id: string, interruptions: number): Promise<Deaths | undefined> {
     try {
-      for (let tries = 1; ; tries++) {
-        const entries = (await this.read()).filter((entry) => entry.id === id && entry.interruptions < interruptions);
+      for (let tries = 1, lastCount = 0; ; tries++) {
+        const all = await this.read();
+        const entries = all.filter((entry) => entry.id === id && entry.interruptions < interruptions);
         const kinds = new Map<number, keyof Deaths>();
         for (const { interruptions: trial, kind } of entries) {
           if (kind === 'void') kinds.delete(trial);
@@ -53,7 +54,9 @@ export class TrialRecord {
         const deaths = { alone: 0, crowded: 0, late: 0 };
         for (const kind of kinds.values()) deaths[kind]++;
         // Another replica may be reading just now, and holding some.
-        if (kinds.size >= interruptions - TRIAL_FROM || tries === READ_TRIES) return deaths;
+        const isComplete = kinds.size >= interruptions - TRIAL_FROM || (all.length > 0 && all.length === lastCount);
+        if (isComplete || tries === READ_TRIES) return deaths;
+        lastCount = all.length;
         await sleep(backoffMs(0));
       }
     } catch {

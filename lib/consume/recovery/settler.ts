@@ -40,7 +40,9 @@ export class Settler {
       return;
     }
     if (result.kind === 'done') this.brake?.succeeded();
-    const isSplit = (result.kind === 'failed' || result.kind === 'defer') && (attempt.batch?.length ?? 1) > 1;
+    // A time-out does not say which members were skipped, so there each of them counts.
+    const members = result.skipped ? attempt.items.length : jobs.length;
+    const isSplit = (result.kind === 'failed' || result.kind === 'defer') && members > 1;
     if (isSplit && result.kind === 'failed') {
       const line = `A batch of ${attempt.handler.settings.name} failed, so its members run singly`;
       this.services.reporter.say('warn', `${line}: ${reasonOf(result.error)}`);
