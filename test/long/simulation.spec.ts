@@ -18,6 +18,7 @@ describe('the simulation', () => {
     [5104, 'a bystander whose trial ended without a run'],
     [6998, 'a pause just as a trial begins'],
     [10342, 'a duplicate in a batch that times out'],
+    [13636, 'a suspect of a queue that has had no trial yet'],
   ])('passes schedule %i: %s', async (seed) => {
     expect(await simulate('--seed', String(seed))).toMatch(/^0 of 1 schedules failed/m);
   });

@@ -68,6 +68,7 @@ export class TrialRecord {
     const channel = await this.topology.link.connection?.openChannel();
     if (!channel) return [];
     try {
+      await this.topology.ensureTrials();
       const records = await readRecords(channel, this.topology.layout.trials.name, [TRIAL_ENTRY_TYPE]);
       return records.map(({ body }) => body as unknown as Entry);
     } finally {
