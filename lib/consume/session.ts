@@ -114,6 +114,8 @@ export class Session implements GateMember {
 
   /** Runs up to `count` messages of a suspended queue, one after another, and then as many of its suspects. */
   async probe(count: number, signal: AbortSignal): Promise<void> {
+    // The messages that would succeed may all be retries.
+    await this.forwarder?.start();
     for (const source of [this.main, this.isolation?.source]) {
       if (!source || signal.aborted) continue;
       // No further than once round the queue.
@@ -171,6 +173,8 @@ export class Session implements GateMember {
     this.window?.close?.();
     pipeline.runner.abandon(() => true, new TransientError('the message has gone back to the broker'));
     if (!this.keepsPlace && parts.services.sender.link.isWritable) {
+      // A message whose reply or copy is under way would otherwise be there twice.
+      if (!main.signal.aborted) await pipeline.activity.until(() => pipeline.isSettled, CANCEL_TIMEOUT_MS);
       const held = [main, this.isolation?.source].flatMap((source) => source?.unsettled ?? []);
       await atMost(HAND_BACK_TIMEOUT_MS, Promise.all(held.map((delivery) => parts.handBack.toItsQueue(delivery))));
     }

@@ -19,6 +19,9 @@ describe('the simulation', () => {
     [6998, 'a pause just as a trial begins'],
     [10342, 'a duplicate in a batch that times out'],
     [13636, 'a suspect of a queue that has had no trial yet'],
+    [17662, 'retries that come due at a full queue under the brake'],
+    [18304, "a stop during a brake's probe"],
+    [19914, 'a reply that is under way at the deadline of a stop'],
   ])('passes schedule %i: %s', async (seed) => {
     expect(await simulate('--seed', String(seed))).toMatch(/^0 of 1 schedules failed/m);
   });

@@ -106,7 +106,10 @@ export class Source implements Acknowledger {
 
   /** Takes one message outside the window, past the listener. Undefined where the queue is empty. */
   async pull(): Promise<Delivery | undefined> {
-    const message = await this.channel.get(this.queue).catch(() => this.ended());
+    const getting = this.resizing.then(() => this.channel.get(this.queue)).catch(() => this.ended());
+    // A stop waits for it, as for a consumer's cancel, or the message would go back unseen.
+    this.resizing = getting.then(ignore);
+    const message = await getting;
     return message && !this.signal.aborted ? this.enter(message) : undefined;
   }
 
