@@ -1,7 +1,7 @@
 // The clock of every relay. It reads the queue's depth, so that no relay's start-up is timed.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { connect } from 'amqplib';
-import { STALL_MS, startClock } from './tally.js';
+import { extrapolate, STALL_MS, startClock } from './tally.js';
 import type { Timing } from './tally.js';
 import type { Task } from './task.js';
 
@@ -30,9 +30,8 @@ export async function watchArrivals({
     for (let depth = first; depth < count;) depth = await depthAbove(depth);
     // Too few are left to time, as in a first warm-up.
     if (first > count / 2) return readWhole();
-    const { seconds, cpuMicros } = readClock();
-    const share = (count - first) / count;
-    return { seconds: seconds / share, cpuMicros: cpuMicros / share };
+    // Too few are left to time, as in a first warm-up.
+    return first > count / 2 ? readWhole() : extrapolate(readClock(), 1 - first / count);
   };
   return { finished: watch().finally(() => connection.close()) };
 }

@@ -21,16 +21,22 @@ export function startClock(): () => Timing {
   };
 }
 
+/** What all the messages would have taken, at the pace of the share that was timed. */
+export function extrapolate({ seconds, cpuMicros }: Timing, share: number): Timing {
+  return { seconds: seconds / share, cpuMicros: cpuMicros / share };
+}
+
 /** Milliseconds on a clock that all processes of the machine share. */
 export const machineNow = (): number => Number(process.hrtime.bigint()) / 1e6;
 
-/** The handler's body and the clock of every consumer: from the first call to the turn after the last has ended. */
+/** The handler's body and the clock of every consumer: from the lead-in's end to the turn after the last has ended. */
 export class Tally {
   readonly finished: Promise<Timing>;
 
   private readonly states: Uint8Array;
   private readonly latencies: number[] = [];
   private handled = 0;
+  private untimed = 0;
   private problem: string | undefined;
   private readClock: (() => Timing) | undefined;
   private finish!: (timing: Timing) => void;
@@ -49,9 +55,9 @@ export class Tally {
   }
 
   readonly work: Work = (order) => {
-    const { validates, flaky, handlerMs, timesLatency } = this.task;
+    const { validates, flaky, handlerMs, timesLatency, leadIn = 0 } = this.task;
     if (timesLatency) this.time(order);
-    this.start();
+    if (this.handled >= leadIn) this.start();
     if (validates === 'dto' && !isTransformed(order))
       this.problem ??= `order ${order.number} is no instance of its DTO`;
     if (flaky && order.number % 10 === 0 && this.states[order.number] === UNSEEN) {
@@ -63,7 +69,9 @@ export class Tally {
 
   /** Starts the clock, unless it runs. */
   start(): void {
-    this.readClock ??= startClock();
+    if (this.readClock) return;
+    this.readClock = startClock();
+    this.untimed = this.handled;
   }
 
   /** Call it after the library has closed, so that a late duplicate counts. */
@@ -86,7 +94,7 @@ export class Tally {
   }
 
   private end(): void {
-    const timing = (this.readClock as () => Timing)();
+    const timing = extrapolate((this.readClock as () => Timing)(), 1 - this.untimed / this.task.count);
     const { latencies } = this;
     const extra = latencies.length ? { p50: quantile(latencies, 0.5), p99: quantile(latencies, 0.99) } : undefined;
     this.finish({ ...timing, extra });

@@ -75,6 +75,8 @@ export interface Task extends Setup, Servers {
   readonly role: Role;
   readonly queues: readonly string[];
   readonly count: number;
+  /** A consumer's clock starts once it has handled this many. */
+  readonly leadIn?: number;
   readonly inFlight?: number;
   /** The pause before each send. */
   readonly gapMs?: number;

@@ -7,8 +7,8 @@ import { eventually } from '../pacing.js';
 import type { Connected, Enqueuer, Task } from '../task.js';
 import { createContext } from './ours-app.js';
 
-const CONCURRENCY = 500;
-const LOCAL_QUEUE = 1_000;
+const CONCURRENCY = 1_000;
+const LOCAL_QUEUE = 2_000;
 const logger = new Logger(() => () => {});
 
 export async function enqueue({ databaseUrl }: Task): Promise<Enqueuer> {

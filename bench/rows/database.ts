@@ -57,7 +57,8 @@ export const DATABASE: readonly Row[] = [
     note: '`own-transaction` is the same handler without dedupe. `inbox-batch` inserts 100 rows with one statement.',
     kind: 'consume',
     rounds: 9,
-    firstCount: 1_000,
+    warmUpSeconds: 2,
+    runSeconds: 0.75,
     entries: all(
       { orm: 'pg' },
       { ...ours, feature: 'inbox' },

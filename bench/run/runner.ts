@@ -10,6 +10,8 @@ import { untilIdle } from './machine.js';
 /** Between the last handler and the close: closing a connection can overtake the acks that are queued on it. */
 const ACK_GRACE_MS = 100;
 const IDLE_PATIENCE_MS = 3_000;
+/** A short run stands for a long one, so its start is not timed. A small backlog can arrive all at once. */
+const [LEAD_IN_SHARE, LEAST_FOR_LEAD_IN] = [0.2, 1_000];
 
 const ROLES: Record<Row['kind'], Role[]> = {
   consume: ['consume'],
@@ -82,6 +84,7 @@ export class Runner {
   private taskFor({ count, prefetch }: Trial): Task {
     const { services, row, entry, queues } = this;
     const { kind, inFlight, gapMs } = row;
+    const isSustained = kind === 'consume' && !row.count && count >= LEAST_FOR_LEAD_IN;
     return {
       ...entry,
       role: 'consume',
@@ -89,6 +92,7 @@ export class Runner {
       databaseUrl: services.database.url,
       queues,
       count,
+      leadIn: isSustained ? Math.floor(count * LEAD_IN_SHARE) : 0,
       prefetch,
       inFlight,
       gapMs,
