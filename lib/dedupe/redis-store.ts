@@ -27,12 +27,14 @@ const MAX_STEPS_PER_CALL = 256;
 const CROSS_SLOT = /CROSSSLOT|same (hash )?slot/i;
 
 // Takes the steps in order, and gives for each what stood in the way of its record, or else nil.
+// The steps are the lines of one argument, since clients pay for each argument. No record holds a line break.
 // It can run twice with the same result, since a client may send a command again when it reconnects.
 // To MGET, a key of another type is empty. SET NX then leaves it alone, and only its own step fails.
 const TAKE_STEPS = `local found, written, answers = redis.call('MGET', unpack(KEYS)), {}, {}
 local function isClaim(record) return record:sub(1, ${CLAIMED.length}) == '${CLAIMED}' end
-for at, key in ipairs(KEYS) do
-  local record, life, held = ARGV[2 * at - 1], ARGV[2 * at], found[at]
+for life, record in ARGV[1]:gmatch('(%d+) ([^\\n]*)') do
+  local at = #answers + 1
+  local key, held = KEYS[at], found[at]
   if written[key] then held = redis.call('GET', key) end
   answers[at] = false
   if life == '0' then
@@ -82,10 +84,9 @@ export class RedisDedupeStore implements DedupeStore {
 
   private async call(steps: readonly Step[]): Promise<void> {
     const digests = steps.map(({ digest }) => digest);
-    const args: string[] = [];
-    for (const { record, lifeMs } of steps) args.push(record, String(lifeMs));
+    const lines = steps.map(({ record, lifeMs }) => `${lifeMs} ${record}`).join('\n');
     try {
-      const answers = (await this.scripts.run(TAKE_STEPS, digests, args)) as (string | null)[];
+      const answers = (await this.scripts.run(TAKE_STEPS, digests, [lines])) as (string | null)[];
       steps.forEach((step, at) => step.resolve(answers[at]?.toString() ?? step.record));
     } catch (error) {
       if (steps.length === 1 || !CROSS_SLOT.test(String(error))) return steps.forEach((step) => step.reject(error));
