@@ -10,7 +10,7 @@ import { failureOf } from './refusal.js';
 export type RelayProducer = Pick<Producer, 'send' | 'state' | 'now'>;
 
 /** The most that a kill makes the next relay send again. */
-const MAX_ROWS_PER_TURN = 5_000;
+const MAX_ROWS_PER_TURN = 10_000;
 /** A turn starts no send after this, so that a key with a long line holds up no later row for long. */
 const SENDING_MS = 400;
 /** Nor does it wait longer than this for confirms, which a queue that is down never gives. */
