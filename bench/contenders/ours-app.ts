@@ -11,6 +11,7 @@ import type { Task, Work } from '../task.js';
 import type { Prepared } from './features/prepared.js';
 import { moduleOf, QUIET } from './nest.js';
 
+type WithoutContract = RmqHandlerOptions & { message?: undefined };
 type WorkerTask = Pick<Task, 'url' | 'queues' | 'prefetch' | 'validates' | 'classic' | 'site'>;
 
 function optionsFor(
@@ -68,9 +69,7 @@ export async function createWorker(task: WorkerTask, work: Work, prepared: Prepa
       await work(order);
       return order.number;
     };
-    await Promise.all(
-      handlers.map((options) => app.get(RmqServer).subscribe({ ...options, message: undefined }, handle)),
-    );
+    await Promise.all(handlers.map((options) => app.get(RmqServer).subscribe(options as WithoutContract, handle)));
   }
   return app;
 }
