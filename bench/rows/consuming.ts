@@ -79,8 +79,13 @@ export const CONSUMING: readonly Row[] = [
     firstCount: 500,
     targets: [faster('Messages a second: 90% of 32 handlers in 5 ms', [], (0.9 * 32) / 0.005)],
   },
-  levelWithPeers('64-kib', '64 KiB bodies', { bodyBytes: 64 * KIB, firstCount: 500, prefetches: [20, 100, 500] }),
-  levelWithPeers('1-mib', '1 MiB bodies', { bodyBytes: KIB * KIB, firstCount: 40, prefetches: [4, 16, 64] }),
+  levelWithPeers('64-kib', '64 KiB bodies', {
+    rounds: 9,
+    bodyBytes: 64 * KIB,
+    firstCount: 500,
+    prefetches: [20, 100, 500],
+  }),
+  levelWithPeers('1-mib', '1 MiB bodies', { rounds: 9, bodyBytes: KIB * KIB, firstCount: 40, prefetches: [4, 16, 64] }),
   levelWithPeers('classic', 'A classic queue', { prefetches: PREFETCHES, rounds: 3 }, { classic: true }),
   levelWithPeers('50-queues', '50 queues in one process', { queueCount: 50, prefetches: [100, 500], rounds: 3 }),
   {
