@@ -3,6 +3,8 @@ import { TextDecoder } from 'node:util';
 import { PermanentError } from '../common/errors.js';
 import { show } from '../common/schema.js';
 
+/** From about this size, Node keeps a Latin-1 string outside the heap, where freeing it takes a full collection. */
+const EXTERNAL_FROM = 1_000_000;
 const UTF_8 = new TextDecoder('utf-8', { fatal: true });
 const UTF_16_BE = new TextDecoder('utf-16be', { fatal: true });
 
@@ -28,7 +30,9 @@ export class Charset {
   decode(body: Buffer, isJson: boolean): string {
     if (this.isUnknown && !isPlainlyUtf8(body)) throw this.unknown();
     // Most bodies are ASCII, which needs a copy and no decoding.
-    if (this.encoding === 'utf-8' && isAscii(body)) return body.toString('latin1');
+    if (this.encoding === 'utf-8' && isAscii(body)) {
+      return body.toString(body.length < EXTERNAL_FROM ? 'latin1' : 'utf8');
+    }
     try {
       return this.decodeStrictly(body, isJson);
     } catch (cause) {
