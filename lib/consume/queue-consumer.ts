@@ -217,7 +217,9 @@ export class QueueConsumer {
     this.gaps?.onLoss(reason);
     if (!(reason instanceof ConsumerCancelled)) return reason ?? new Error('the connection was lost');
     const exists = (await this.parts.topology.count(this.settings.name).catch(() => undefined)) !== undefined;
-    return exists ? new ConsumerCancelled('as it does at its consumer time-out') : reason;
+    return exists
+      ? new ConsumerCancelled("as it does at its consumer time-out, or when a classic queue's node is lost")
+      : reason;
   }
 
   private noteTrouble(error: unknown): void {

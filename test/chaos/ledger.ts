@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { median } from 'simple-statistics';
 import type { MemoryEntry, RunEntry } from './journal.js';
-import { ONCE_QUEUE, RUNS_OWED, scriptOf } from './plan.js';
+import { CLASSIC_QUEUE, ONCE_QUEUE, RUNS_OWED, scriptOf } from './plan.js';
 import type { Numbered } from './plan.js';
 
 export type Receipt = 'confirmed' | 'may have arrived' | 'not delivered';
@@ -69,9 +69,11 @@ export function audit({ seed, receipts, runs, deadLetters, effects }: Evidence):
     const note = (list: string[]): void =>
       void list.push(`${number} (${queue}, ${fate}, ${receipt}): ${JSON.stringify(account)}`);
 
-    // One that may have arrived is owed the same as any other once it has been seen.
+    // One that may have arrived is owed the same as any other once it has been seen. A classic queue, though, delivers
+    // before it has written to disk, and its node can be killed in between.
+    const isOwed = receipt === 'confirmed' || queue !== CLASSIC_QUEUE;
     if (receipt === 'not delivered') note(findings.unexpected);
-    else if (!account.succeeded && !account.dead) note(findings.lost);
+    else if (isOwed && !account.succeeded && !account.dead) note(findings.lost);
     const runsOwed = { succeeds: Infinity, 'always fails': RUNS_OWED, 'fails permanently': 1, kills: 1 }[fate];
     if (account.dead && account.failed + account.killed < runsOwed) note(findings.wronglyDeadLettered);
     if (queue === ONCE_QUEUE && account.effects !== Math.min(account.succeeded, 1)) note(findings.effectsNotOnce);

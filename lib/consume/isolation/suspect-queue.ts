@@ -16,7 +16,8 @@ export class SuspectQueue implements Isolation {
 
   private isTaking = false;
   private isWide = false;
-  private isExamining = false;
+  /** The window while a suspect has to be the only one held. */
+  private examiningWindow: 0 | 1 | undefined;
   /** Suspects that have to be the only one held. */
   private readonly singles: Job[] = [];
   private moves = 0;
@@ -42,6 +43,8 @@ export class SuspectQueue implements Isolation {
 
   setTaking(isTaking: boolean): Promise<void> {
     this.isTaking = isTaking;
+    // A new consumer would have room for a second suspect.
+    if (!isTaking) this.examiningWindow &&= 0;
     return this.resize(this.isWide);
   }
 
@@ -52,25 +55,27 @@ export class SuspectQueue implements Isolation {
   private receive(job: Job): void {
     if (job.delivery.past.interruptions >= SINGLE_FROM) {
       this.singles.push(job);
-      if (!this.isExamining) void this.examineSingles();
+      if (this.examiningWindow === undefined) void this.examineSingles();
       return;
     }
-    if (!this.isWide && !this.isExamining) void this.resize((this.isWide = true));
+    if (!this.isWide && this.examiningWindow === undefined) void this.resize((this.isWide = true));
     this.host.accept(job);
   }
 
   private resize(isWide: boolean): Promise<void> {
-    return this.source.setWindow(!this.isTaking || this.isExamining ? 0 : isWide ? this.width : 1);
+    return this.source.setWindow(this.isTaking ? (this.examiningWindow ?? (isWide ? this.width : 1)) : 0);
   }
 
   private async examineSingles(): Promise<void> {
-    this.isExamining = true;
+    // A window of one is full already. A cancel is best avoided: if the channel's node then dies, a quorum queue keeps
+    // what a cancelled consumer held until its leader changes.
+    this.examiningWindow = this.source.window === 1 && !this.isWide ? 1 : 0;
     await this.resize((this.isWide = false));
     const [first, ...others] = this.singles.splice(0);
     // A crash would count against every one that is held.
     const areMoved = await Promise.all(others.map((job) => this.move(job)));
     for (const job of [first as Job, ...others.filter((_, at) => !areMoved[at])]) await this.examine(job);
-    this.isExamining = false;
+    this.examiningWindow = undefined;
     await (this.singles.length > 0 ? this.examineSingles() : this.resize(this.isWide));
   }
 
