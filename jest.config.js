@@ -5,6 +5,8 @@ export default {
   // Run by `npm run test:long`.
   testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/long/'],
   testTimeout: 60_000,
+  // The tests mostly wait for servers, which they share.
+  maxWorkers: 2,
   extensionsToTreatAsEsm: ['.ts'],
   moduleNameMapper: {
     // Fastify's middleware plug-in requires an ES module of this name, which Jest can do only from Node 24.9.
