@@ -125,14 +125,15 @@ it.each([
   const queue = broker.name();
   await (await broker.channel()).assertQueue(queue, { arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 6 } });
   const [end, done] = [latch(), new Set()];
-  const options = { queue, queueType: 'classic', prefetch: 40, concurrency: 1 };
+  // A cut between a copy and its ack leaves two of a message, so the window has room to spare.
+  const options = { queue, queueType: 'classic', prefetch: 1_000, concurrency: 1 };
   const worker = await startWorker(
     handler(options, (n) => end.opened.then(() => done.add(n))),
     { url: proxy.url },
   );
   await broker.publishAll('', queue, range(40));
   for (let round = 0; round < 9; round++) {
-    await waitFor(() => healthOf(worker, queue).held === 40 && healthOf(worker, queue).inFlight === 1);
+    await waitFor(() => healthOf(worker, queue).held >= 40 && healthOf(worker, queue).inFlight === 1);
     await worker.publisher.publish('amq.topic', 'x', {}, { mandatory: false });
     await disturb(worker, proxy);
     await waitFor(async () => healthOf(worker, queue).state === 'consuming' && (await broker.count(queue)) === 0);
