@@ -174,7 +174,7 @@ export class Session implements GateMember {
     pipeline.runner.abandon(() => true, new TransientError('the message has gone back to the broker'));
     if (!this.keepsPlace && parts.services.sender.link.isWritable) {
       // A message whose reply or copy is under way would otherwise be there twice.
-      if (!main.signal.aborted) await pipeline.activity.until(() => pipeline.isSettled, CANCEL_TIMEOUT_MS);
+      if (!main.signal.aborted) await this.settled();
       const held = [main, this.isolation?.source].flatMap((source) => source?.unsettled ?? []);
       await atMost(HAND_BACK_TIMEOUT_MS, Promise.all(held.map((delivery) => parts.handBack.toItsQueue(delivery))));
     }
@@ -186,12 +186,16 @@ export class Session implements GateMember {
   }
 
   async verdictsArrived(): Promise<void> {
-    await this.pipeline.activity.until(() => this.pipeline.isSettled, CANCEL_TIMEOUT_MS);
+    await this.settled();
     await Promise.all(this.sources.map((source) => source.verdictsArrived()));
   }
 
   proceed(): void {
     this.pipeline.admissions.slots.pump();
+  }
+
+  private settled(): Promise<boolean> {
+    return this.pipeline.activity.until(() => this.pipeline.isSettled, CANCEL_TIMEOUT_MS);
   }
 
   private async openChannels(connection: Connection): Promise<void> {

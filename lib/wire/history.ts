@@ -76,6 +76,11 @@ export function deliveryCountOf({ fields, properties }: Message): number {
   return fields.redelivered ? countIn(properties.headers?.['x-delivery-count']) : 0;
 }
 
+/** From RabbitMQ 4.3: earlier deliveries, those that ended in a nack or a consumer time-out included. */
+export function acquiredCountOf({ properties }: Message): number {
+  return countIn(properties.headers?.['x-acquired-count']);
+}
+
 /** The same for every delivery of one message, and different for its copies. */
 export function fingerprintOf({ content, properties }: Message): string {
   const { messageId, correlationId, headers = NO_HEADERS } = properties;

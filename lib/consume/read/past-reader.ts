@@ -1,7 +1,7 @@
 import { couldRequeue } from '../../policy/decide.js';
 import type { RetryPolicy } from '../../policy/decide.js';
 import { SUSPECT_FROM, interruptionsShown } from '../../policy/suspicion.js';
-import { deliveryCountOf, fingerprintOf, historyOf } from '../../wire/history.js';
+import { acquiredCountOf, deliveryCountOf, fingerprintOf, historyOf } from '../../wire/history.js';
 import type { Message } from '../../wire/message.js';
 import type { Delivery, Past } from '../source/delivery.js';
 import { SIDE_QUEUE } from '../source/queue-kind.js';
@@ -79,6 +79,6 @@ export class PastReader {
  * consumer has been cancelled, as a suspect's has. Nothing is nacked in a side queue, so that count is safe there.
  */
 function countOf(message: Message, kind: QueueKind): number {
-  const acquired = kind === SIDE_QUEUE ? Number(message.properties.headers?.['x-acquired-count']) || 0 : 0;
+  const acquired = kind === SIDE_QUEUE ? acquiredCountOf(message) : 0;
   return Math.max(deliveryCountOf(message), acquired);
 }
