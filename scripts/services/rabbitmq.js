@@ -29,7 +29,10 @@ import { Workspace } from './workspace.js';
  *   only a moment after a queue is declared, and a node killed before then restarts with that queue empty.
  * @property {() => Promise<void>} kill Ends the node with SIGKILL. Its data stays, but see `saveQueues`.
  * @property {() => Promise<void>} halt Shuts the node down in good order. Its data stays.
- * @property {() => Promise<void>} start Starts the node again, with the same ports and data.
+ * @property {() => Promise<void>} start Starts the node again, with the same ports and data. See `awaitLeaders`.
+ * @property {() => Promise<void>} awaitLeaders Waits until each quorum queue has a leader and its dead-letter worker
+ *   is ready. Call it between a restart and deleting a queue: RabbitMQ 4.2.5 shuts down if a queue with at-least-once
+ *   dead-lettering is deleted during its election, as the worker then crashes in a loop.
  * @property {() => Promise<void>} stop Ends the node for good. The last node to stop removes the data.
  */
 
@@ -40,6 +43,12 @@ const DEFAULT_VERSION = '4.2.5';
 /** For every Erlang VM that is started, rabbitmqctl's too: loopback only, no daemon left behind, no busy-waiting. */
 const ERLANG_FLAGS =
   '-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false +sbwt none +sbwtdcpu none +sbwtdio none';
+
+/** `ra:members` is answered by a leader, and `sys:get_state` by a worker that has finished starting. */
+const AWAIT_LEADERS = `
+  [{ok, _, _} = ra:members(amqqueue:get_pid(Q), 60000) || Q <- rabbit_amqqueue:list_by_type(quorum)],
+  [sys:get_state(Worker, 60000) || {_, Worker, _, _} <- supervisor:which_children(rabbit_fifo_dlx_sup)],
+  ok.`;
 
 /**
  * Starts a private node on free loopback ports.
@@ -195,6 +204,7 @@ async function createNode({ programs, workspace, env: erlangEnv }, name, config,
     ...(certificates && { tlsUrl: `amqps://guest:guest@localhost:${tlsPort}`, caPem: certificates.caPem }),
     ctl,
     saveQueues: async () => void (await ctl('eval', '[dets:sync(Table) || Table <- dets:all()].')),
+    awaitLeaders: async () => void (await ctl('eval', AWAIT_LEADERS)),
     kill: async () => server?.end('SIGKILL'),
     halt: async () => server?.end('SIGTERM'),
     async start() {

@@ -114,6 +114,7 @@ it('keeps a waiting and a dead message of delivery mode 1 through a restart, and
   await node.halt();
   expect(server.health().status).toBe('down');
   await node.start();
+  await node.awaitLeaders();
   await waitFor(() => server.health().status === 'up');
   expect((await broker.take(`${queue}.wait.300000`)).map(json)).toEqual([{ failures: 1 }]);
   expect((await broker.take(`${queue}.dead`)).map(json)).toEqual([{ permanent: true }]);

@@ -45,6 +45,7 @@ it('keeps delayed messages, transient ones too, through a restart of the broker 
   await app.close();
   await node.halt();
   await node.start();
+  await node.awaitLeaders();
   await startWorker([], { url: node.url, delayQueue });
   await waitFor(async () => (await broker.count(queue)) >= 100, LONG_MS);
   expect(new Set((await broker.take(queue, await broker.count(queue))).map(json))).toEqual(new Set(range(100)));
