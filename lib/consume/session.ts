@@ -217,7 +217,7 @@ export class Session implements GateMember {
       const most = typeof settings.prefetch === 'number' ? settings.prefetch : MAX_AUTO_PREFETCH;
       const suspects = (this.isolation = new SuspectQueue(Math.min(width, most), process.gate, trials, pipeline));
       suspects.source = await Source.open(connection, topology.layout.suspect.name, SIDE_QUEUE, {
-        pastOf: (message, kind) => pasts.read(message, kind, true),
+        pastOf: (message, kind) => pasts.read(message, kind),
         onDelivery: (delivery) => this.dispatch(new Job(delivery)),
         onEnd,
       });

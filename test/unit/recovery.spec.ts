@@ -4,7 +4,7 @@ import { attemptOf, PastReader } from '../../lib/consume/read/past-reader.js';
 import { Brake } from '../../lib/consume/recovery/brake.js';
 import { pastsAfter } from '../../lib/consume/recovery/lost-channel.js';
 import { Recovery } from '../../lib/consume/recovery/recovery.js';
-import { ADOPTED_QUEUE, BROADCAST_QUEUE, OWN_QUEUE } from '../../lib/consume/source/queue-kind.js';
+import { ADOPTED_QUEUE, BROADCAST_QUEUE, OWN_QUEUE, SIDE_QUEUE } from '../../lib/consume/source/queue-kind.js';
 import { ConsumerCancelled } from '../../lib/consume/source/source.js';
 import { WAIT_LADDER_MS } from '../../lib/policy/waits.js';
 import {
@@ -90,9 +90,7 @@ describe('PastReader', () => {
 
   it('lets only the suspect queue count past a suspect', () => {
     const reader = new PastReader('q');
-    expect(
-      [false, true].map((isSuspectQueue) => reader.read(again(7), OWN_QUEUE, isSuspectQueue).interruptions),
-    ).toEqual([2, 7]);
+    expect([OWN_QUEUE, SIDE_QUEUE].map((kind) => reader.read(again(7), kind).interruptions)).toEqual([2, 7]);
   });
 });
 

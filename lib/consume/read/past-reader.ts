@@ -36,7 +36,7 @@ export class PastReader {
   constructor(private readonly queue: string) {}
 
   /** In the suspect queue every delivery counts. Any other queue can only make a message a suspect. */
-  read(message: Message, kind: QueueKind, isSuspectQueue = false): Past {
+  read(message: Message, kind: QueueKind): Past {
     const history = historyOf(message, this.queue);
     if (!message.fields.redelivered) return history;
 
@@ -46,7 +46,7 @@ export class PastReader {
     const shown = kind.hasSideQueues
       ? interruptionsShown(countOf(message, kind), known?.deliveryCount, kind.counting)
       : 0;
-    const most = isSuspectQueue ? Infinity : Math.max(SUSPECT_FROM, past.interruptions);
+    const most = kind === SIDE_QUEUE ? Infinity : Math.max(SUSPECT_FROM, past.interruptions);
     return {
       ...past,
       // A run that is known to lose its channel will have done so on the replicas that have had it since.
