@@ -1,5 +1,5 @@
 // What the stores write outlives a release: every later one must read it. See docs/stored-format.md.
-import * as crypto from 'node:crypto';
+import { hash } from 'node:crypto';
 import type { ClaimResult, DedupeKey } from './dedupe-store.js';
 
 export const DEFAULT_REDIS_PREFIX = 'warren:dedupe:';
@@ -10,9 +10,8 @@ const DONE = 'done';
 
 /** 64 hex digits for any key. JSON keeps the parts apart, and keeps strings that are not valid Unicode distinct. */
 export function digestOf({ queue, handler, id }: DedupeKey): string {
-  const text = JSON.stringify([queue, handler, id]);
-  // `hash` makes no native object for the collector to finalize. It came with Node 20.12.
-  return crypto.hash ? crypto.hash('sha256', text) : crypto.createHash('sha256').update(text).digest('hex');
+  // Unlike `createHash`, this makes no native object for the collector to finalize.
+  return hash('sha256', JSON.stringify([queue, handler, id]));
 }
 
 /** The reply is a JSON string, so that a NUL or half a surrogate pair survives any store. */
