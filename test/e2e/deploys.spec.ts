@@ -1,4 +1,3 @@
-import { setTimeout as work } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
 import { TransientError } from '../../lib/index.js';
 import { handler, startWorker } from '../support/app.js';
@@ -116,33 +115,52 @@ it("hands nothing back in 130 pauses over one key's backlog", async () => {
   expect([done, redelivered]).toEqual([range(400), []]);
 });
 
-it.each([
-  ['pauses', async ({ server }) => (await server.pause(), server.resume())],
-  ['lost connections', (_, proxy) => proxy.cut()],
-])('loses nothing to the delivery limit of an adopted queue in many %s', async (_, disturb) => {
-  const broker = await openBroker();
-  const proxy = await openProxy();
-  const queue = broker.name();
-  await (await broker.channel()).assertQueue(queue, { arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 6 } });
-  const [end, done] = [latch(), new Set()];
-  // A cut between a copy and its ack leaves two of a message, so the window has room to spare.
-  const options = { queue, queueType: 'classic', prefetch: 1_000, concurrency: 1 };
-  const worker = await startWorker(
-    handler(options, (n) => end.opened.then(() => done.add(n))),
-    { url: proxy.url },
-  );
-  await broker.publishAll('', queue, range(40));
-  for (let round = 0; round < 9; round++) {
-    await waitFor(() => healthOf(worker, queue).held >= 40 && healthOf(worker, queue).inFlight === 1);
-    await worker.publisher.publish('amq.topic', 'x', {}, { mandatory: false });
-    await disturb(worker, proxy);
-    await waitFor(async () => healthOf(worker, queue).state === 'consuming' && (await broker.count(queue)) === 0);
-    // Lets the copies that restart the count get through.
-    await worker.publisher.publish('amq.topic', 'x', {}, { mandatory: false });
-    await work(30);
+describe('an adopted queue with a delivery limit of 6', () => {
+  async function holding40() {
+    const broker = await openBroker();
+    const proxy = await openProxy();
+    const queue = broker.name();
+    const channel = await broker.channel();
+    await channel.assertQueue(queue, { arguments: { 'x-queue-type': 'quorum', 'x-delivery-limit': 6 } });
+    const [end, started, done] = [latch(), [], new Set()];
+    const controller = handler(
+      { queue, queueType: 'classic', prefetch: 100, concurrency: 1 },
+      async (n, { signal }) => {
+        started.push(n);
+        await end.opened;
+        // A run that has lost its connection would hide the loss of its message.
+        if (!signal.aborted) done.add(n);
+      },
+    );
+    const worker = await startWorker(controller, { url: proxy.url });
+    await broker.publishAll('', queue, range(40));
+    const holdsAll = () => healthOf(worker, queue).held === 40;
+    return { proxy, server: worker.server, end, started, done, holdsAll };
   }
-  end.open();
-  await waitFor(() => done.size === 40);
+
+  it('loses nothing in nine pauses', async () => {
+    const { server, end, done, holdsAll } = await holding40();
+    for (let pauses = 0; pauses < 9; pauses++) {
+      await waitFor(holdsAll);
+      await server.pause();
+      server.resume();
+    }
+    end.open();
+    await waitFor(() => done.size === 40);
+  });
+
+  it('loses nothing in eight lost connections', async () => {
+    const { proxy, end, started, done, holdsAll } = await holding40();
+    const isAcked = (tag) => proxy.sent('ack').some((ack) => ack.tag === tag || (ack.multiple && ack.tag > tag));
+    for (let cuts = 0; cuts < 8; cuts++) {
+      await waitFor(() => started.length > cuts && (cuts >= 5 || holdsAll()));
+      // The fifth redelivery of each is replaced by a copy, which is confirmed before the ack.
+      if (cuts === 5) await waitFor(() => range(40).every((n) => isAcked(n + 1)));
+      await proxy.cut();
+    }
+    end.open();
+    await waitFor(() => done.size === 40);
+  });
 });
 
 it("keeps a handed-back message's key, expiry and user", async () => {
