@@ -6,12 +6,16 @@ import { scratchFile, seeded, warren } from '../support/dead-letters.js';
 import { range, waitFor } from '../support/wait.js';
 
 const MIB = 1024 * 1024;
-const REPORT_MEMORY = "process.on('exit',()=>console.error('maxRSS',process.resourceUsage().maxRSS))";
+// Sampled, since on Linux a child's `maxRSS` starts at the size of its parent.
+const REPORT_MEMORY = `
+  let peak = 0;
+  setInterval(() => (peak = Math.max(peak, process.memoryUsage.rss())), 5).unref();
+  process.on('exit', () => console.error('peak', peak));`;
 
 async function measured(args) {
   const NODE_OPTIONS = `--import=data:text/javascript,${encodeURIComponent(REPORT_MEMORY).replaceAll("'", '%27')}`;
   const result = await warren(args, { RABBITMQ_URL: brokerUrl, NODE_OPTIONS });
-  return { ...result, peakMib: Number(/maxRSS (\d+)/.exec(result.stderr)[1]) / 1024 };
+  return { ...result, peakMib: Number(/peak (\d+)/.exec(result.stderr)[1]) / MIB };
 }
 
 it('lists and exports 680 small dead letters and 560 of 1 MiB in bounded memory', async () => {
