@@ -81,6 +81,8 @@ describe('the order of a key in the outbox', () => {
     await add({ key: 'a', n: 1_100 }, { key: 'a' });
     await add({ key: 'b', n: 1 }, { key: 'b' });
     await waitFor(() => arrived.b?.length === 2);
+    // A message arrives before its turn has committed.
+    await outbox.flush();
     expect(arrived).toEqual({ b: [0, 1] });
     const parked = await outbox.parked();
     expect(parked).toMatchObject([
