@@ -34,7 +34,8 @@ it('misses no broadcast across a cut of a minute, and loses the queue of a repli
   let isGone = false;
   channel.on('return', () => (isGone = true));
   await waitFor(async () => {
-    await broker.publish('', away.queue, -1, { mandatory: true });
+    // One that meets the queue just as it expires is nacked.
+    await broker.publish('', away.queue, -1, { mandatory: true }).catch(() => {});
     return isGone || sleep(500);
   }, 60_000);
 
