@@ -1,6 +1,7 @@
 import { connect } from 'amqplib';
 import type { RabbitNode } from '../../scripts/services/rabbitmq.js';
 import type { ChainAudit } from './chain.js';
+import { changeLeadersOfStalled } from './leader-change.js';
 import { audit } from './ledger.js';
 import type { Evidence, Sighting } from './ledger.js';
 import { deadQueueOf, ORDERED_QUEUE, QUEUES } from './plan.js';
@@ -12,6 +13,8 @@ import type { Stage } from './stage.js';
 const DRAIN_MS = 240_000;
 /** The broker's counts are up to 5 seconds old. */
 const QUIET_MS = 12_000;
+/** Longer than any handler runs, or any message waits in a worker. */
+const STALLED_MS = 30_000;
 
 const KEEPS_RECORDS = new RegExp(`\\.(notes|waits|trials)$|^${ORDERED_QUEUE}\\.suspect$`);
 
@@ -19,6 +22,8 @@ export interface Aftermath {
   readonly evidence: Evidence;
   /** Work that never finished. */
   readonly stuck: string[];
+  /** Unacknowledged messages for which a queue was given a new leader. */
+  readonly stalled: string[];
   readonly chain: ChainAudit | undefined;
 }
 
@@ -47,13 +52,19 @@ export async function gatherAftermath(stage: Stage, seed: number): Promise<After
   let waiting: string[] = [];
   let progress = 0;
   let lastActiveAt = 0;
+  let lastProgressAt = performance.now();
+  const stalled: string[] = [];
   await until(async () => {
     const counts = [...(await listQueues(stage, 'messages'))];
     waiting = counts
       .filter(([queue, count]) => count !== '0' && !KEEPS_RECORDS.test(queue))
       .map(([queue, count]) => `${count} in ${queue}`);
-    if (waiting.length || progress !== progressOf(workers)) lastActiveAt = performance.now();
+    if (progress !== progressOf(workers)) lastActiveAt = lastProgressAt = performance.now();
     progress = progressOf(workers);
+    if (waiting.length) lastActiveAt = performance.now();
+    if (waiting.length && !stalled.length && performance.now() - lastProgressAt > STALLED_MS) {
+      stalled.push(...(await changeLeadersOfStalled(stage)));
+    }
     if (waiting.length) return false;
     return performance.now() - lastActiveAt > QUIET_MS || audit(await gather()).findings.lost.length === 0;
   }, DRAIN_MS);
@@ -62,7 +73,7 @@ export async function gatherAftermath(stage: Stage, seed: number): Promise<After
   await producer.close();
   await Promise.all(workers.map(({ replica }) => replica.stop('SIGTERM')));
   await connection.close();
-  return { evidence: await gather(), stuck: [...stuck, ...waiting], chain };
+  return { evidence: await gather(), stuck: [...stuck, ...waiting], stalled, chain };
 }
 
 function parseOrKeep(text: string): unknown {

@@ -64,7 +64,7 @@ async function run(options: ReturnType<typeof readOptions>): Promise<number> {
   const stage = await setStage(program, seed, folder, !acksEarly);
   const faults = await runFaults(stage, options, log);
   log('waiting for the queues to run out');
-  const { evidence, stuck, chain } = await gatherAftermath(stage, seed);
+  const { evidence, stuck, stalled, chain } = await gatherAftermath(stage, seed);
   await stage.database.end();
 
   const { findings, duplicates } = audit(evidence);
@@ -98,6 +98,7 @@ async function run(options: ReturnType<typeof readOptions>): Promise<number> {
     ['effects in PostgreSQL', String(evidence.effects.length)],
     ['orders in the chain', chain ? `${chain.committed} committed, ${chain.rolledBack} rolled back` : 'none'],
     ['longest stall of a healthy queue', `${longest('ms')} ms; for a trial, ${longest('trialMs')} ms`],
+    ['held by the broker until a leader change', stalled.join(', ') || '0'],
     ['duplicates', String(duplicates)],
     ['worker-1 live memory, by quarter', mebibytes(...memory.liveBytes)],
     ['worker-1 resident memory, by quarter', mebibytes(...memory.residentBytes)],

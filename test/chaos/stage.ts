@@ -49,7 +49,10 @@ export async function setStage(program: URL, seed: number, folder: string, withC
 }
 
 /** The broker's own view of one property of each queue. */
-export async function listQueues(stage: Stage, property: 'leader' | 'messages'): Promise<Map<string, string>> {
+export async function listQueues(
+  stage: Stage,
+  property: 'type' | 'leader' | 'messages' | 'messages_unacknowledged',
+): Promise<Map<string, string>> {
   const table = await (stage.nodes[0] as RabbitNode).ctl('list_queues', '-s', 'name', property);
   return new Map(
     table.split('\n').flatMap((line) => (line.includes('\t') ? [line.split('\t') as [string, string]] : [])),
