@@ -24,11 +24,13 @@ export function tableDefinition(table: string): string {
       PRIMARY KEY (state, id)
     );
     CREATE INDEX ON ${table} (next_try_at, id) WHERE next_try_at IS NOT NULL;
-    CREATE INDEX ON ${table} (message_id) WHERE state = 'delayed';
+    CREATE INDEX ON ${table} (message_id) WHERE ${IS_CANCELLABLE};
     CREATE INDEX ON ${table} (key, id) WHERE key IS NOT NULL AND ${IS_ASIDE};`;
 }
 
 const IS_ASIDE = `state IN ('refused', 'parked', 'held')`;
+/** Written so that the primary key cannot serve it, which on old statistics would read every delayed row. */
+const IS_CANCELLABLE = `(state = 'delayed') IS TRUE`;
 /** The server's table of locks is small, so a transaction with more rows than this announces them as of every key. */
 const MAX_ANNOUNCED_ROWS = 64;
 /** Stands for the hash of every key. */
@@ -59,7 +61,7 @@ export function add(table: Table, now: number): string {
 }
 
 export function cancel({ name }: Table): string {
-  return counting(`DELETE FROM ${name} WHERE state = 'delayed' AND message_id = $1::text`);
+  return counting(`DELETE FROM ${name} WHERE ${IS_CANCELLABLE} AND message_id = $1::text`);
 }
 
 export function poll({ name }: Table, now: number, transactions: readonly string[], withCounts: boolean): string {
@@ -80,12 +82,21 @@ export function stats({ name }: Table, now: number): string {
 }
 
 function counts(name: string, now: number): string {
+  const inStates = (states: string): string => byIndex(name, `state IN (${states})`, 'state, id');
   return `(SELECT json_build_object(
       'backlog', count(*),
       'oldestAgeMs', greatest(0, ${Math.floor(now)} - ${milliseconds('min(due_at)')}),
-      'parked', (SELECT count(*) FROM ${name} WHERE state = 'parked'))
-    FROM (SELECT due_at FROM ${name} WHERE state IN ('ready', 'refused', 'held')
-      UNION ALL SELECT due_at FROM ${name} WHERE state = 'delayed' AND next_try_at <= ${time(now)}) AS due)`;
+      'parked', (SELECT count(*) FROM ${inStates(`'parked'`)}))
+    FROM (SELECT due_at FROM ${inStates(`'ready', 'refused', 'held'`)} UNION ALL
+      SELECT due_at FROM ${byIndex(name, `next_try_at <= ${time(now)}`, 'next_try_at, id')} WHERE state = 'delayed') AS due)`;
+}
+
+/**
+ * All matching rows, through the index that has this order. Outside a turn no setting keeps the planner from reading
+ * the whole table. It takes a limit that it cannot see as a tenth of the rows, which an index gives soonest.
+ */
+function byIndex(name: string, condition: string, order: string): string {
+  return `(SELECT state, due_at FROM ${name} WHERE ${condition} ORDER BY ${order} LIMIT (SELECT NULL::bigint)) AS found`;
 }
 
 /**
