@@ -9,8 +9,6 @@ export default {
   maxWorkers: 2,
   extensionsToTreatAsEsm: ['.ts'],
   moduleNameMapper: {
-    // Fastify's middleware plug-in requires an ES module of this name, which Jest can do only from Node 24.9.
-    '^path-to-regexp$': '<rootDir>/node_modules/path-to-regexp',
     // The console's page is only there once it is built.
     '/page-folder\\.cjs$': '<rootDir>/dist/esm/console/page-folder.cjs',
     '^(\\.{1,2}/.*)\\.js$': '$1',
@@ -20,7 +18,7 @@ export default {
       '@swc/jest',
       {
         jsc: {
-          target: 'es2022',
+          target: 'es2024',
           parser: { syntax: 'typescript', decorators: true },
           transform: { legacyDecorator: true, decoratorMetadata: true },
         },

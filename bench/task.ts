@@ -30,7 +30,7 @@ export type Feature =
   | 'zod'
   | 'zod-in-handler';
 
-export const ORMS = ['pg', 'typeorm', 'prisma', 'drizzle', 'kysely', 'mikro-orm'] as const;
+export const ORMS = ['pg', 'typeorm', 'prisma-8', 'prisma-7', 'drizzle', 'kysely', 'mikro-orm'] as const;
 export type OrmName = (typeof ORMS)[number];
 
 /** What is asked of a library. Whatever is left out stays at the library's default. */

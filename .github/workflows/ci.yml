@@ -12,9 +12,6 @@ jobs:
   check:
     runs-on: ubuntu-latest
     timeout-minutes: 90
-    strategy:
-      matrix:
-        node: [20, 24]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -22,7 +19,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
-          node-version: ${{ matrix.node }}
+          node-version: 26
           cache: npm
       # The scripts fetch RabbitMQ, Redis and PostgreSQL from conda-forge with it.
       - uses: mamba-org/setup-micromamba@v2

@@ -58,9 +58,20 @@ const OPENERS: Record<OrmName, (connectionString: string) => Promise<Orm>> = {
     });
   },
 
-  async prisma(connectionString) {
+  async 'prisma-8'(url) {
+    const { openPrisma8 } = await import('../../test/support/prisma-8.js');
+    const db = openPrisma8(url, 'public', ORM_POOL);
+    return orm<Pick<typeof db, 'orm'>>({
+      adapter: adapters.prisma(db, { poolSize: ORM_POOL }),
+      transaction: (work) => db.transaction(work, { timeout: 30_000 }),
+      insert: (tx, orders) => tx.orm.public!.Effect!.createAndCount(rowsOf(orders)),
+      close: () => db.close(),
+    });
+  },
+
+  async 'prisma-7'(connectionString) {
     const { PrismaPg } = await import('@prisma/adapter-pg');
-    const { loadPrismaClient } = await import('../../test/support/prisma-client.js');
+    const { loadPrismaClient } = await import('../../test/support/prisma-7.js');
     const db = new (loadPrismaClient())({ adapter: new PrismaPg({ connectionString, max: ORM_POOL }) });
     return orm<typeof db>({
       adapter: adapters.prisma(db, { poolSize: ORM_POOL }),

@@ -4,8 +4,9 @@ import { createRequire } from 'node:module';
 import { metrics } from '@opentelemetry/api';
 import { AmqplibInstrumentation } from '@opentelemetry/instrumentation-amqplib';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
-import { BatchSpanProcessor, NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
-import type { SpanExporter } from '@opentelemetry/sdk-trace-node';
+import { BatchSpanProcessor } from '@opentelemetry/sdk-trace';
+import type { SpanExporter } from '@opentelemetry/sdk-trace';
+import { registerTracing } from '../../test/support/tracing.js';
 import type { Library, Setup } from '../task.js';
 
 const EXPORT_SUCCEEDED = 0;
@@ -31,9 +32,7 @@ export function startSdk(library: Library, signals: Setup['telemetry']): Sdk {
     },
     shutdown: () => Promise.resolve(),
   };
-  const processor = new BatchSpanProcessor(exporter, { maxQueueSize: MAX_QUEUED_SPANS });
-  const tracing = new NodeTracerProvider({ spanProcessors: [processor] });
-  tracing.register();
+  const tracing = registerTracing(new BatchSpanProcessor({ exporter, maxQueueSize: MAX_QUEUED_SPANS }));
   const reader = signals === 'traces' ? undefined : new OnDemandReader();
   if (reader) metrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
   if (library !== 'ours') {

@@ -13,7 +13,7 @@ const PACKAGES = [
   'amqplib',
   'rabbitmq-client',
   'class-validator',
-  '@opentelemetry/sdk-trace-node',
+  '@opentelemetry/sdk-trace',
   '@opentelemetry/instrumentation-amqplib',
   'graphile-worker',
   'pg-transactional-outbox',

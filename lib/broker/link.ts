@@ -146,8 +146,7 @@ export class Link extends EventEmitter<LinkEvents> {
   /** Resolves when the connection has ended. */
   private async connectAndHold(url: string): Promise<void> {
     const { connectionName, heartbeatSeconds, tls } = this.settings;
-    let onClose!: (error: Error | undefined) => void;
-    const ended = new Promise<Error | undefined>((resolve) => (onClose = resolve));
+    const { promise: ended, resolve: onClose } = Promise.withResolvers<Error | undefined>();
     this.address = addressOf(url);
     this.attempt = new AbortController();
     const connection = await this.driver.connect(url, {

@@ -33,9 +33,9 @@ class Entry {
   private starting: Promise<void> | undefined;
   private isPrepared = false;
   private refusal: QueueHealth['lastError'];
-  private onFirstAnswer: (() => void) | undefined;
+  private readonly firstAnswer = Promise.withResolvers<void>();
   /** Resolves once the broker has accepted or refused the declaration, or the queue is stopped. */
-  readonly answered = new Promise<void>((resolve) => (this.onFirstAnswer = resolve));
+  readonly answered = this.firstAnswer.promise;
 
   constructor(
     settings: QueueSettings,
@@ -59,7 +59,7 @@ class Entry {
 
   stop(): Promise<void> {
     this.stopped.abort();
-    this.onFirstAnswer?.();
+    this.firstAnswer.resolve();
     return (this.stopping ??= this.consumer.stop(this.services.shutdownTimeoutMs));
   }
 
@@ -74,7 +74,7 @@ class Entry {
     // A broadcast queue that nobody reads would only fill up.
     if (this.runs || !this.consumer.settings.broadcast) await this.attempt((ms) => this.consumer.prepare(ms));
     this.isPrepared = true;
-    this.onFirstAnswer?.();
+    this.firstAnswer.resolve();
   }
 
   /** With `waitForBroker: false` it never rejects, but goes on until the step succeeds or the queue is stopped. */
@@ -87,7 +87,7 @@ class Entry {
         this.refusal = undefined;
         return;
       } catch (error) {
-        this.onFirstAnswer?.();
+        this.firstAnswer.resolve();
         if (waitForBroker) throw error;
         this.refusal = { reason: reasonOf(error), at: new Date() };
         reporter.say('error', `Cannot set up ${this.consumer.settings.name}, and will keep trying: ${reasonOf(error)}`);

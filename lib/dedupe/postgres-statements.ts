@@ -54,13 +54,13 @@ export function read(table: Table, digests: string[]): string {
  * Runs before a commit that is in doubt, since an aborted transaction would roll back there and report no error. The setting is local
  * to the transaction, so this also fails if the handler has ended that transaction itself.
  */
-export const STILL_CLAIMED = `SELECT current_setting('warren.claim')::int`;
+export const STILL_CLAIMED = `SELECT current_setting('warren.claim')::int::text AS value`;
 
 /** In place of `STILL_CLAIMED`, where the records need a reply or a later expiry. */
 export function rewrite(table: Table, digests: string[], record: string, ttlMs: number): string {
   return `INSERT INTO ${table.name} (key, record, expires_at)
     SELECT key, convert_from(decode('${Buffer.from(record).toString('base64')}', 'base64'), 'UTF8'), ${after(ttlMs)}
-    FROM unnest(ARRAY[${digests.map(bytes).join()}]) AS key WHERE (${STILL_CLAIMED}) = 1 ${REPLACE}`;
+    FROM unnest(ARRAY[${digests.map(bytes).join()}]) AS key WHERE (${STILL_CLAIMED}) = '1' ${REPLACE}`;
 }
 
 export function purge({ name }: Table, limit: number): string {

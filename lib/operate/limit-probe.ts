@@ -34,8 +34,9 @@ export async function sendProbe(sender: Sender, queue: string): Promise<string |
   const messageId = randomUUID();
   const body = Buffer.alloc(0);
   const probe: Outgoing = { exchange: '', routingKey: queue, body, messageId, type: PROBE_TYPE, mandatory: false };
-  let onBlocked!: () => void;
-  const blocked = new Promise<undefined>((resolve) => link.once('blocked', (onBlocked = () => resolve(undefined))));
+  const { promise: blocked, resolve } = Promise.withResolvers<undefined>();
+  const onBlocked = (): void => resolve(undefined);
+  link.once('blocked', onBlocked);
   try {
     if (link.blockedBy !== undefined) return undefined;
     return await Promise.race([sender.send(probe, { exempt: true }).then(() => messageId), blocked]);

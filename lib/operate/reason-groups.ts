@@ -19,7 +19,7 @@ const WILDCARD = String.raw`(?:#|(?<![\w-])(?=[\w-]*\d)[\w-]+(?![\w-]))`;
 /** Returns a test for reasons that contain `part` in any case, where `#` works as in a group's reason. */
 export function reasonMatcher(part: string): (reason: string) => boolean {
   const text = part.toLowerCase();
-  const source = text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&').replaceAll('#', WILDCARD);
+  const source = text.split('#').map(RegExp.escape).join(WILDCARD);
   const pattern = text.includes('#') && text.length <= MAX_PATTERN_LENGTH ? new RegExp(source) : undefined;
   return (reason) =>
     reason.toLowerCase().includes(text) || !!pattern?.test(reason.slice(0, MAX_PATTERN_LENGTH).toLowerCase());

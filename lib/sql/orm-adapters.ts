@@ -48,9 +48,9 @@ export function typeorm(dataSource: ClientWith<'createQueryRunner'>): SqlAdapter
   } satisfies SqlAdapter<TypeOrmManager, LevelOption>;
 }
 
-interface PrismaClient {
+interface Prisma7Client {
   $queryRawUnsafe(text: string, ...parameters: string[]): Promise<Row[]>;
-  $transaction(work: Work<PrismaClient>, options: object): Promise<unknown>;
+  $transaction(work: Work<Prisma7Client>, options: object): Promise<unknown>;
 }
 
 const PRISMA_LEVELS: Record<IsolationLevel, string> = {
@@ -59,12 +59,46 @@ const PRISMA_LEVELS: Record<IsolationLevel, string> = {
   serializable: 'Serializable',
 };
 
-/** For a `PrismaClient`. A transaction is the client of an interactive `$transaction`. */
-export function prisma(client: ClientWith<'$connect'>, options?: PoolSizeOption): SqlAdapter {
-  const db = checked<PrismaClient>(client, '$connect', 'prisma() takes a PrismaClient');
+interface Prisma8Client {
+  readonly orm: object;
+  readonly raw: { sql(strings: string[], ...values: string[]): { returnsRow(columns: object): { build(): object } } };
+  query(plan: object): PromiseLike<Row[]>;
+  transaction(work: Work<Prisma8Client>, options: object): Promise<unknown>;
+}
+
+/**
+ * For Prisma 8's `postgres()` client or Prisma 7's `PrismaClient`. A transaction is what `transaction()` or
+ * `$transaction()` gives its callback.
+ */
+export function prisma(client: ClientWith<'runtime'> | ClientWith<'$connect'>, options?: PoolSizeOption): SqlAdapter {
+  const expectation = "prisma() takes Prisma 8's postgres() client, or Prisma 7's PrismaClient";
+  const claimLimit = claimLimitOf(poolSizeIn(options, 'prisma'));
+  return hasMethods(client, '$connect')
+    ? prisma7(client as unknown as Prisma7Client, claimLimit)
+    : prisma8(checked(client, 'runtime', expectation), claimLimit);
+}
+
+function prisma8(db: Prisma8Client, claimLimit: number): SqlAdapter {
   return {
     client: db,
-    claimLimit: claimLimitOf(poolSizeIn(options, 'prisma')),
+    claimLimit,
+    expectedHandle: 'the tx that db.transaction() gives its callback',
+    isTransaction: (handle) => hasMethods(handle, 'query', 'toSql') && !hasMethods(handle, 'runtime'),
+    identify: ({ orm }) => orm,
+    async query(tx, text, parameter) {
+      const statement = db.raw.sql(parameter === undefined ? [text] : text.split('$1'), ...parametersOf(parameter));
+      return await (tx ?? db).query(statement.returnsRow({ value: 'pg/text@1' }).build());
+    },
+    // A claim's lease bounds the transaction, in place of Prisma's own time-out.
+    optionsFor: (level) => ({ ...levelOption(level && PRISMA_LEVELS[level]), timeout: null }),
+    transaction: (settings, work) => db.transaction(work, settings),
+  } satisfies SqlAdapter<Prisma8Client, object>;
+}
+
+function prisma7(db: Prisma7Client, claimLimit: number): SqlAdapter {
+  return {
+    client: db,
+    claimLimit,
     expectedHandle: 'the client that prisma.$transaction() gives its callback',
     isTransaction: (handle) => hasMethods(handle, '$queryRawUnsafe') && !hasMethods(handle, '$connect'),
     // Prisma runs nothing until its result is awaited.
@@ -72,7 +106,7 @@ export function prisma(client: ClientWith<'$connect'>, options?: PoolSizeOption)
     // A claim's lease bounds the transaction, in place of Prisma's five seconds.
     optionsFor: (level, maxWait) => ({ ...levelOption(level && PRISMA_LEVELS[level]), maxWait, timeout: MAX_TIMER_MS }),
     transaction: (settings, work) => db.$transaction(work, settings),
-  } satisfies SqlAdapter<PrismaClient, object>;
+  } satisfies SqlAdapter<Prisma7Client, object>;
 }
 
 interface DrizzleDatabase {

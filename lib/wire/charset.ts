@@ -56,8 +56,7 @@ export class Charset {
     if (encoding === 'utf-16le' && body[0] === 0xfe && body[1] === 0xff) return UTF_16_BE.decode(body);
     // JSON in UTF-16 always has zero bytes, so without any the label is wrong.
     if (isJson && encoding.startsWith('utf-16') && isPlainlyUtf8(body)) return UTF_8.decode(body);
-    // Outside stream mode, Node 20 reads windows-1252 as Latin-1. A one-byte charset leaves nothing to flush.
-    return decoder.decode(body, { stream: encoding === 'windows-1252' });
+    return decoder.decode(body);
   }
 }
 

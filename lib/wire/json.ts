@@ -1,13 +1,16 @@
 // JSON in which an integer past 2^53 is a `bigint`. Everything else is as `JSON.parse` and `JSON.stringify` have it.
-import { randomUUID } from 'node:crypto';
-import { stringify } from 'lossless-json';
 
 /** The time that it takes to read and write a `bigint` grows faster than its length. */
 const MAX_INTEGER_DIGITS = 4_096;
 /** Walking a value is several times cheaper than scanning its text, but megabytes of brackets take seconds to parse. */
 const PARSE_FIRST_UP_TO = 2 * 1024 * 1024;
-/** An escape, a quote, or a whole number of 16 digits or more. */
-const TOKENS = /\\.|"|(?<![\d.eE+-])(-?\d{16,})(?:\.0+)?(?![\d.eE])/g;
+const LONG_INTEGER = /^(-?\d{16,})(?:\.0+)?$/;
+
+/** TypeScript has no types yet for JSON's source text. */
+const SOURCE_JSON = JSON as unknown as {
+  parse(text: string, reviver: (key: string, value: unknown, context: { source: string }) => unknown): unknown;
+  rawJSON(text: string): object;
+};
 
 /** The text is JSON, but past a limit. The message goes on from a subject such as "the body". */
 export class JsonLimitError extends RangeError {}
@@ -24,25 +27,21 @@ export function stringifyJson(value: unknown): string {
   try {
     return JSON.stringify(value);
   } catch {
-    // Throws again unless a bigint was the only cause. lossless-json would overflow the stack on a cycle.
-    JSON.stringify(value, (_, part: unknown) => (typeof part === 'bigint' ? 0 : part));
-    return stringify(value) as string;
+    // Throws again unless a bigint was the only cause.
+    return JSON.stringify(value, (_, part: unknown) =>
+      typeof part === 'bigint' ? SOURCE_JSON.rawJSON(String(part)) : part,
+    );
   }
 }
 
-/** For valid JSON. Not lossless-json's parser, whose strings take 32 bytes of memory for each character. */
 function parseWithBigInts(json: string): unknown {
-  const mark = randomUUID();
-  let isInString = false;
-  const marked = json.replace(TOKENS, (token, integer?: string) => {
-    if (token === '"') isInString = !isInString;
-    if (isInString || integer === undefined || Number.isSafeInteger(Number(integer))) return token;
-    if (integer.length <= MAX_INTEGER_DIGITS) return `"${mark}${integer}"`;
+  return SOURCE_JSON.parse(json, (_, value, { source }) => {
+    if (typeof value !== 'number' || Number.isSafeInteger(value)) return value;
+    const integer = LONG_INTEGER.exec(source)?.[1];
+    if (integer === undefined) return value;
+    if (integer.length <= MAX_INTEGER_DIGITS) return BigInt(integer);
     throw new JsonLimitError(`has an integer of over ${MAX_INTEGER_DIGITS} digits; send it as a string`);
   });
-  return JSON.parse(marked, (_, value: unknown) =>
-    typeof value === 'string' && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value,
-  );
 }
 
 /** One walk serves both checks, so it visits everything, and throws where no `levels` are left. */

@@ -47,7 +47,7 @@ class Lane {
     this.#from = from;
     this.#to = to;
     this.#conditions = conditions;
-    from.on('data', (chunk) => this.#hold(chunk));
+    from.on('data', (/** @type {Buffer} */ chunk) => this.#hold(chunk));
     from.on('error', () => {}); // 'close' follows
     from.on('close', () => this.#hold(null));
     to.on('drain', () => this.flush());
@@ -106,7 +106,7 @@ export async function startProxy(targetUrl, { delayMs = 0 } = {}) {
     const id = ++lastId;
     const upstream = connect({ ...target, noDelay: true });
     const sockets = [client, upstream];
-    client.on('data', (chunk) => listeners.forEach((listener) => listener(id, chunk)));
+    client.on('data', (/** @type {Buffer} */ chunk) => listeners.forEach((listener) => listener(id, chunk)));
     const link = { sockets, lanes: [new Lane(client, upstream, conditions), new Lane(upstream, client, conditions)] };
     links.add(link);
     for (const socket of sockets) {

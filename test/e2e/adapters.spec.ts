@@ -229,6 +229,10 @@ describe.each(orms)('the outbox on $name', ({ open }) => {
     await waitFor(async () => (await outbox.parked())[0]?.attempts === 2);
     expect(await outbox.discard([parked.id])).toBe(1);
     expect((await broker.take(queue)).map(json)).toEqual([2]);
+
+    await add(queue, 3, { headers: { odd: { '!': 'what?', value: 1 } } });
+    const keyless = await waitFor(async () => (await outbox.parked())[0]);
+    expect(await outbox.discard([keyless.id])).toBe(1);
   });
 
   it('makes consuming, writing and publishing one step', async () => {

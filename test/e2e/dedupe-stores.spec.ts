@@ -1,5 +1,5 @@
 import { afterAll, afterEach, beforeAll, describe, expect, it, jest } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { Redis } from 'ioredis';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -246,12 +246,12 @@ describe.each([...redisBackends, postgres])('stores on a server: $name', ({ open
 });
 
 describe('the stored format', () => {
-  it('writes and reads any reply', () => {
+  it('writes and reads any reply', async () => {
     const text = fc.string({ unit: fc.integer({ min: 0, max: 0xffff }).map((code) => String.fromCharCode(code)) });
     const roundTrip = fc.property(text, (reply) => {
       expect(readRecord(Buffer.from(doneRecord(reply)).toString())).toEqual({ state: 'done', reply });
     });
-    fc.assert(roundTrip, { seed: 1 });
+    await fc.assert(roundTrip, { seed: 1 });
   });
 
   it('is fixed in Redis', async () => {

@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { context, metrics, propagation, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
-import { InMemorySpanExporter, NodeTracerProvider, SimpleSpanProcessor } from '@opentelemetry/sdk-trace-node';
+import { InMemorySpanExporter, SimpleSpanProcessor } from '@opentelemetry/sdk-trace';
 import { lastValueFrom } from 'rxjs';
 import { DeferError, MemoryDedupeStore, PermanentError, RmqDeadLetters, TransientError } from '../../lib/index.js';
 import { startOpenTelemetry } from '../../lib/telemetry/open-telemetry.js';
@@ -9,6 +9,7 @@ import { Reporter } from '../../lib/telemetry/reporter.js';
 import { handler, recordingLogger, startWorker } from '../support/app.js';
 import { brokerUrl, openBroker } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
+import { registerTracing } from '../support/tracing.js';
 import { range, waitFor } from '../support/wait.js';
 
 class Reader extends MetricReader {
@@ -19,7 +20,7 @@ class Reader extends MetricReader {
 function registerSdk() {
   const exporter = new InMemorySpanExporter();
   const reader = new Reader();
-  new NodeTracerProvider({ spanProcessors: [new SimpleSpanProcessor(exporter)] }).register();
+  registerTracing(new SimpleSpanProcessor({ exporter }));
   metrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
   cleanUp(() => [trace, metrics, context, propagation].forEach((api) => api.disable()));
   return {

@@ -1,7 +1,6 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { context, metrics, propagation, trace } from '@opentelemetry/api';
 import { MeterProvider, MetricReader } from '@opentelemetry/sdk-metrics';
-import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
 import { z } from 'zod';
 import { defineMessage, RmqOutbox } from '../../lib/index.js';
 import { PostgresOutbox } from '../../lib/postgres/index.js';
@@ -11,6 +10,7 @@ import { json, openProxy } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
 import { begin, inTransaction, useSchema } from '../support/database.js';
 import { outboxScene, startOutbox } from '../support/outbox.js';
+import { registerTracing } from '../support/tracing.js';
 import { range, waitFor } from '../support/wait.js';
 
 const database = useSchema();
@@ -63,7 +63,7 @@ describe('adding to the outbox', () => {
       async onShutdown() {}
     }
     const reader = new Reader();
-    new NodeTracerProvider().register();
+    registerTracing();
     metrics.setGlobalMeterProvider(new MeterProvider({ readers: [reader] }));
     cleanUp(() => [trace, metrics, context, propagation].forEach((api) => api.disable()));
     const { add, broker, queue, replica, server } = await scene({

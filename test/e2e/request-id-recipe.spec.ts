@@ -17,7 +17,7 @@ async function runRecipe(queue) {
     .replace('listen(3000);', "listen(0, '127.0.0.1'); log.info({ url: await app.getUrl() });");
   const { code } = await transform(source, {
     jsc: {
-      target: 'es2022',
+      target: 'es2024',
       parser: { syntax: 'typescript', decorators: true },
       transform: { legacyDecorator: true, decoratorMetadata: true },
     },

@@ -2,7 +2,6 @@ import { describe, expect, it } from '@jest/globals';
 import { APP_INTERCEPTOR } from '@nestjs/core';
 import { Test } from '@nestjs/testing';
 import { context, propagation, trace } from '@opentelemetry/api';
-import { NodeTracerProvider } from '@opentelemetry/sdk-trace-node';
 import { firstValueFrom } from 'rxjs';
 import { z } from 'zod';
 import { defineMessage, MemoryDedupeStore, RmqModule, RmqServer, TransientError } from '../../lib/index.js';
@@ -10,6 +9,7 @@ import { RmqTestKit } from '../../lib/testing/index.js';
 import { handler, startWorker } from '../support/app.js';
 import { openBroker } from '../support/broker.js';
 import { cleanUp } from '../support/cleanup.js';
+import { registerTracing } from '../support/tracing.js';
 import { latch, waitFor } from '../support/wait.js';
 
 async function setUp(options = {}, metadata = {}) {
@@ -145,7 +145,7 @@ describe('subscribe', () => {
   });
 
   it("continues the publisher's trace", async () => {
-    new NodeTracerProvider().register();
+    registerTracing();
     cleanUp(() => [trace, context, propagation].forEach((api) => api.disable()));
     const { broker, queue, server } = await setUp();
     const traceId = 'ab'.repeat(16);

@@ -12,7 +12,7 @@ export async function compile(root, outdir, more = []) {
     outdir,
     format: 'cjs',
     platform: 'node',
-    target: 'node20',
+    target: 'node26',
     logLevel: 'error',
   });
   writeFileSync(join(outdir, 'package.json'), '{ "type": "commonjs" }\n');

@@ -9,7 +9,8 @@ import { DataSource, EntitySchema } from 'typeorm';
 import { drizzle, kysely, mikroOrm, prisma, typeorm } from '../../lib/postgres/index.js';
 import { cleanUp } from './cleanup.js';
 import { inTransaction } from './database.js';
-import { loadPrismaClient } from './prisma-client.js';
+import { loadPrismaClient } from './prisma-7.js';
+import { openPrisma8 } from './prisma-8.js';
 
 function newPool(connectionString) {
   const pool = new pg.Pool({ connectionString });
@@ -48,7 +49,22 @@ export const orms: { name: string; open(url: string, schema: string): Promise<an
     },
   },
   {
-    name: 'Prisma',
+    name: 'Prisma 8',
+    async open(url, schema) {
+      const db: any = openPrisma8(url, schema);
+      cleanUp(() => db.close());
+      return {
+        adapter: prisma(db),
+        plain: db,
+        transaction: (work) => db.transaction(work, { timeout: 30_000 }),
+        nested: (tx, work) => tx.transaction(work),
+        write: async (tx, id) => await tx.orm[schema].Effect.create({ id }),
+        raw: async (tx, statement) => await tx.execute(tx.raw.sql([statement]).affectedCount().build()),
+      };
+    },
+  },
+  {
+    name: 'Prisma 7',
     async open(connectionString, schema) {
       const db = new (loadPrismaClient())({ adapter: new PrismaPg({ connectionString }, { schema }) });
       cleanUp(() => db.$disconnect());
@@ -99,7 +115,7 @@ export const orms: { name: string; open(url: string, schema: string): Promise<an
       const { searchParams, href, search } = new URL(url);
       const orm = await MikroORM.init({
         clientUrl: href.replace(search, ''),
-        driverOptions: { connection: { options: searchParams.get('options') } },
+        driverOptions: { options: searchParams.get('options') },
         entities: [Effect],
       });
       cleanUp(() => orm.close());

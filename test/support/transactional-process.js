@@ -1,17 +1,19 @@
-// An app whose handler writes through @Transactional(). Jest cannot load that package beside Nest 12.
+// An app whose handler writes through @Transactional().
 import 'reflect-metadata';
 import { ClsPluginTransactional, Transactional, TransactionHost } from '@nestjs-cls/transactional';
-import { TransactionalAdapterTypeOrm } from '@nestjs-cls/transactional-adapter-typeorm';
+import { TransactionalAdapterPrisma } from '@nestjs-cls/transactional-adapter-prisma';
 import { Controller, Global, Inject, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Ctx, Payload } from '@nestjs/microservices';
+import { PrismaPg } from '@prisma/adapter-pg';
 import { ClsModule, ClsService } from 'nestjs-cls';
 import { RmqHandler, RmqModule, RmqOutbox, RmqServer } from 'nestjs-warren';
-import { PostgresDedupeStore, PostgresOutbox, typeorm } from 'nestjs-warren/postgres';
-import { DataSource } from 'typeorm';
+import { PostgresDedupeStore, PostgresOutbox, prisma } from 'nestjs-warren/postgres';
+import { loadPrismaClient } from './prisma-7.js';
 
 const { url, databaseUrl, queue, output, mount, givesCls } = JSON.parse(process.argv[2]);
-const db = await new DataSource({ type: 'postgres', url: databaseUrl }).initialize();
+const PrismaClient = loadPrismaClient();
+const db = new PrismaClient({ adapter: new PrismaPg({ connectionString: databaseUrl }) });
 const decorate = (type, method, decorator) => {
   const descriptor = Object.getOwnPropertyDescriptor(type.prototype, method);
   Object.defineProperty(type.prototype, method, decorator(type.prototype, method, descriptor) ?? descriptor);
@@ -26,7 +28,7 @@ class Billing {
     if (outlivesLease && attempt === 1) {
       await new Promise((resolve) => signal.addEventListener('abort', resolve));
       // By then the transaction has been given up.
-      await db.query('SELECT pg_sleep(0.2)');
+      await db.$executeRawUnsafe('SELECT pg_sleep(0.2)');
       return this.charge(id, attempt).finally(() => process.send('outlived'));
     }
     await this.charge(id, attempt);
@@ -34,7 +36,7 @@ class Billing {
   }
 
   async charge(id, attempt) {
-    await this.host.tx.query('INSERT INTO effects VALUES ($1)', [id]);
+    await this.host.tx.$executeRawUnsafe('INSERT INTO effects VALUES ($1)', id);
     await this.outbox.publish(this.host.tx, '', output, { attempt, hasId: !!this.cls.getId() });
   }
 }
@@ -47,11 +49,11 @@ decorate(Billing, 'handle', RmqHandler({ queue, dedupe: true, timeoutMs: 1_500, 
 Controller()(Billing);
 
 class DatabaseModule {}
-Module({ providers: [{ provide: DataSource, useValue: db }], exports: [DataSource] })(DatabaseModule);
+Module({ providers: [{ provide: PrismaClient, useValue: db }], exports: [PrismaClient] })(DatabaseModule);
 Global()(DatabaseModule);
 
 class AppModule {}
-const adapter = new TransactionalAdapterTypeOrm({ dataSourceToken: DataSource });
+const adapter = new TransactionalAdapterPrisma({ prismaInjectionToken: PrismaClient });
 Module({
   imports: [
     DatabaseModule,
@@ -64,8 +66,8 @@ Module({
       inject: [TransactionHost, ClsService],
       useFactory: (transactionHost, cls) => ({
         url,
-        outbox: new PostgresOutbox(typeorm(db), { table: `outbox_${process.pid}` }),
-        dedupeStore: new PostgresDedupeStore(typeorm(db), { transactionHost, cls: givesCls ? cls : undefined }),
+        outbox: new PostgresOutbox(prisma(db), { table: `outbox_${process.pid}` }),
+        dedupeStore: new PostgresDedupeStore(prisma(db), { transactionHost, cls: givesCls ? cls : undefined }),
       }),
     }),
   ],

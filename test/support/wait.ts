@@ -13,8 +13,7 @@ export async function waitFor(check, timeoutMs = 20_000) {
 
 /** A promise that a test resolves when it chooses, to hold a handler open. */
 export function latch() {
-  let open;
-  const opened = new Promise<any>((resolve) => (open = resolve));
+  const { promise: opened, resolve: open } = Promise.withResolvers<any>();
   return { opened, open };
 }
 

@@ -1,5 +1,5 @@
 import { expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { AckLedger, Entry } from '../../lib/consume/source/ack-ledger.js';
 
 const step = fc.oneof(
@@ -62,12 +62,12 @@ function play(steps) {
   return multiples;
 }
 
-it('covers nothing unfinished, settles nothing twice and holds nothing back, in any order of events', () => {
+it('covers nothing unfinished, settles nothing twice and holds nothing back, in any order of events', async () => {
   let multiples = 0;
   const property = fc.property(
     fc.array(step, { maxLength: 80, size: 'max' }),
     (steps) => void (multiples += play(steps)),
   );
-  fc.assert(property, { seed: 1, numRuns: 400 });
+  await fc.assert(property, { seed: 1, numRuns: 400 });
   expect(multiples).toBeGreaterThan(50);
 });

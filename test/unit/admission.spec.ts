@@ -1,6 +1,6 @@
 import { setImmediate as turn } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { Batcher } from '../../lib/consume/admission/batcher.js';
 import { ConcurrencyLimit } from '../../lib/consume/admission/concurrency-limit.js';
 import { KeyOrder } from '../../lib/consume/admission/key-order.js';
@@ -19,21 +19,25 @@ const payloadOf = (job) => job.route.reading.payload;
 describe('KeyOrder', () => {
   const handler = fakeHandler({ orderBy: ({ key }) => key });
 
-  it('runs one job of a key at a time, in order, whenever they end', () => {
-    const property = fc.property(fc.array(fc.nat(3), { maxLength: 40 }), fc.infiniteStream(fc.nat()), (keys, picks) => {
-      const [running, started] = [[], []];
-      const order = new KeyOrder((job) => {
-        expect(running.map((other) => payloadOf(other).key)).not.toContain(payloadOf(job).key);
-        running.push(job);
-        started.push(payloadOf(job));
-      });
-      for (const [n, key] of keys.entries()) order.add(routed(handler, { key, n }));
-      while (running.length) order.release(running.splice(picks.next().value % running.length, 1)[0]);
-      expect(started.toSorted((a, b) => a.key - b.key)).toEqual(
-        keys.map((key, n) => ({ key, n })).sort((a, b) => a.key - b.key),
-      );
-    });
-    fc.assert(property, { seed: 3 });
+  it('runs one job of a key at a time, in order, whenever they end', async () => {
+    const property = fc.property(
+      fc.array(fc.nat(3), { maxLength: 40 }),
+      fc.iterator(fc.nat(), { minLength: Infinity }),
+      (keys, picks) => {
+        const [running, started] = [[], []];
+        const order = new KeyOrder((job) => {
+          expect(running.map((other) => payloadOf(other).key)).not.toContain(payloadOf(job).key);
+          running.push(job);
+          started.push(payloadOf(job));
+        });
+        for (const [n, key] of keys.entries()) order.add(routed(handler, { key, n }));
+        while (running.length) order.release(running.splice(picks.next().value % running.length, 1)[0]);
+        expect(started.toSorted((a, b) => a.key - b.key)).toEqual(
+          keys.map((key, n) => ({ key, n })).sort((a, b) => a.key - b.key),
+        );
+      },
+    );
+    await fc.assert(property, { seed: 3 });
   });
 
   it('gets through 50,000 jobs of one key that each end at once', () => {

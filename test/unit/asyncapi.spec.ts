@@ -7,7 +7,7 @@ import { type } from 'arktype';
 import { Type } from 'class-transformer';
 import * as cv from 'class-validator';
 import { JSONSchema } from 'class-validator-jsonschema';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import * as v from 'valibot';
 import { z } from 'zod';
 import { describeApp } from '../../lib/asyncapi/describe-app.js';
@@ -146,7 +146,7 @@ describe('a generated JSON Schema', () => {
     async ({ dto, valid }) => {
       const passes = await jsonSchemaOf(dto);
       let accepted = 0;
-      for (const payload of fc.sample(mutated(valid), { seed: 7, numRuns: 200 })) {
+      for (const payload of await fc.sample(mutated(valid), { seed: 7, numRuns: 200 })) {
         // class-transformer drops such keys unread, also from a Map.
         const isDropped = (key) => key in Object.prototype || key === 'prototype';
         const json = JSON.parse(JSON.stringify(payload), (key, value) => (isDropped(key) ? undefined : value));

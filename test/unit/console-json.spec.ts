@@ -1,9 +1,9 @@
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { indented } from '../../console-page/json-tokens.js';
 
 describe("the console's indenting of JSON", () => {
-  it('gives what JSON.stringify gives, however the text was spaced', () => {
+  it('gives what JSON.stringify gives, however the text was spaced', async () => {
     const property = fc.property(
       fc.jsonValue({ maxDepth: 5, stringUnit: 'binary-ascii' }),
       fc.nat(4),
@@ -11,7 +11,7 @@ describe("the console's indenting of JSON", () => {
         expect(indented(JSON.stringify(value, null, spaces))).toBe(JSON.stringify(value, null, 2));
       },
     );
-    fc.assert(property, { seed: 1, numRuns: 300 });
+    await fc.assert(property, { seed: 1, numRuns: 300 });
   });
 
   it('keeps what parsing would change', () => {

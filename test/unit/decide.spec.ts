@@ -1,5 +1,5 @@
 import { expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { couldRequeue, decide, MAX_HOLD_MS } from '../../lib/policy/decide.js';
 import { reasonToDeadLetter, SUSPECT_FROM, interruptionsShown } from '../../lib/policy/suspicion.js';
 import { nextWaitMs } from '../../lib/policy/waits.js';
@@ -69,13 +69,13 @@ it('lets no message spin in the process, or hold up its key for longer than the 
     if (action === 'hold' && isOrdered) expect(delayMs).toBeLessThanOrEqual(MAX_HOLD_MS);
   }));
 
-it('makes up any wait from the ladder, never early and under 100 ms late', () => {
+it('makes up any wait from the ladder, never early and under 100 ms late', async () => {
   const property = fc.property(fc.integer({ min: 1, max: 3 * 86_400_000 }), (ms) => {
     let left = ms;
     while (left > 0) left -= nextWaitMs(left);
     expect(-left).toBeLessThan(100);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
 it('counts only the interruptions that this process has not seen end well', () => {

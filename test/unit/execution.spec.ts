@@ -1,6 +1,6 @@
 import { setImmediate as turn } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { DeferError, MemoryDedupeStore, PermanentError } from '../../lib/index.js';
 import { composeHandle } from '../../lib/consume/behaviours/compose.js';
 import { invoke } from '../../lib/consume/behaviours/invoke.js';
@@ -139,7 +139,7 @@ it("narrows an ordered queue's next channel to the cap on bytes, and frees the b
   expect(windows).toEqual(['reopen', 8]);
 });
 
-it("keeps a queue's state and mode in step, and never leaves stopped", () => {
+it("keeps a queue's state and mode in step, and never leaves stopped", async () => {
   const event = fc.constantFrom('opened', 'lost', 'pause', 'resume', 'brake', 'lift', 'stop');
   const modes = { consuming: 'consume', braked: 'probe', paused: 'pause', stopped: 'stop' };
   const property = fc.property(fc.array(event, { maxLength: 12 }), (events: any[]) => {
@@ -149,5 +149,5 @@ it("keeps a queue's state and mode in step, and never leaves stopped", () => {
     expect(state === 'stopped').toBe(events.includes('stop'));
     if (state === 'recovering') expect(events).toContain('opened');
   });
-  fc.assert(property, { seed: 5, numRuns: 300 });
+  await fc.assert(property, { seed: 5, numRuns: 300 });
 });

@@ -1,7 +1,7 @@
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { bytesFromString, stringFromBytes } from '../../lib/wire/byte-string.js';
 import { encodeTable, FieldReader } from '../../lib/wire/field-table.js';
 
@@ -32,20 +32,20 @@ const scalar = fc.oneof(
 const tableOf = (value) => fc.dictionary(fc.constantFrom('a', 'b', 'größe', '!', '__proto__'), value);
 const table = tableOf(fc.oneof(scalar, fc.array(scalar, { maxLength: 3 }), typed('table', tableOf(scalar))));
 
-it('turns a table into plain JSON that either encoder writes as the same bytes', () => {
+it('turns a table into plain JSON that either encoder writes as the same bytes', async () => {
   const property = fc.property(table, (headers) => {
     const bytes = encodedByAmqplib(headers);
     const kept = JSON.parse(JSON.stringify(new FieldReader(bytes.subarray(4), true).table()));
     const written = [encodeTable(kept), encodedByAmqplib(kept)].map((again) => again.toString('hex'));
     expect(written).toEqual([bytes.toString('hex'), bytes.toString('hex')]);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
-it('turns any bytes into a string and back', () => {
+it('turns any bytes into a string and back', async () => {
   const property = fc.property(fc.uint8Array(), fc.string({ unit: 'binary' }), (bytes, text) => {
     expect([...bytesFromString(stringFromBytes(Buffer.from(bytes)))]).toEqual([...bytes]);
     expect([stringFromBytes(Buffer.from(text)), bytesFromString(text).toString()]).toEqual([text, text]);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });

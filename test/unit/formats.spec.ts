@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { resolveHandlers } from '../../lib/options/resolve-options.js';
 import { layoutOf, queuesOf } from '../../lib/topology/layout.js';
 import { matchesTopic } from '../../lib/topology/matching.js';
@@ -55,7 +55,7 @@ describe('the stored format', () => {
   });
 });
 
-it('matches topics as the definition of * and # says', () => {
+it('matches topics as the definition of * and # says', async () => {
   const byDefinition = ([part, ...rest], words) => {
     if (part === undefined) return words.length === 0;
     if (part === '#')
@@ -66,10 +66,10 @@ it('matches topics as the definition of * and # says', () => {
   const property = fc.property(wordsFrom('a', 'b', '*', '#'), wordsFrom('a', 'b'), (pattern, key) => {
     expect(matchesTopic(pattern.join('.'), key.join('.'))).toBe(byDefinition(pattern as any, key));
   });
-  fc.assert(property, { ...seeded, numRuns: 2_000 });
+  await fc.assert(property, { ...seeded, numRuns: 2_000 });
 });
 
-it('decodes what it encodes', () => {
+it('decodes what it encodes', async () => {
   const payload = fc.oneof(
     fc.jsonValue().map((value) => parseJson(JSON.stringify(value))),
     fc.uint8Array().map((bytes) => Buffer.from(bytes)),
@@ -78,10 +78,10 @@ it('decodes what it encodes', () => {
     const { body, contentType } = encodeBody(value);
     expect(decodeBody(body, { contentType }, { maxBodyBytes: 2 ** 20, maxDepth: 64 })).toEqual(value);
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });
 
-it('sheds a copy until it can be sent, and keeps its own headers and the small ones', () => {
+it('sheds a copy until it can be sent, and keeps its own headers and the small ones', async () => {
   const value = fc.oneof(
     fc.constantFrom(NaN, Infinity, 1, 'small'),
     fc.nat(70_000).map((length) => 'x'.repeat(length)),
@@ -97,7 +97,7 @@ it('sheds a copy until it can be sent, and keeps its own headers and the small o
       if (!(name in copy.headers)) expect(String(copy.headers['x-warren-shed']).split(', ')).toContain(name);
     }
   });
-  fc.assert(property, { ...seeded, numRuns: 100 });
+  await fc.assert(property, { ...seeded, numRuns: 100 });
 });
 
 it('gives message ids of one length that do not repeat', () => {

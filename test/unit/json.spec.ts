@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { decodeBody, encodeBody } from '../../lib/wire/body.js';
 import { parseJson, stringifyJson } from '../../lib/wire/json.js';
 import { keyText } from '../../lib/wire/key-text.js';
@@ -10,23 +10,23 @@ const decode = (text) => decodeBody(Buffer.from(text), {}, rules);
 const past53Bits = fc.tuple(fc.bigInt(2n ** 53n, 2n ** 1100n), fc.constantFrom(1n, -1n)).map(([n, sign]) => n * sign);
 
 describe('an integer past 2^53', () => {
-  it('arrives as a bigint, wherever it stands, and is published as it came', () => {
+  it('arrives as a bigint, wherever it stands, and is published as it came', async () => {
     const property = fc.property(past53Bits, fc.constantFrom('#', '[1,#]', '{"a":{"b":[#]},"c":0.5}'), (n, shape) => {
       const text = shape.replace('#', String(n));
       expect(encodeBody(decode(text)).body.toString()).toBe(text);
       expect(decode(`{"id":${n}}`)).toEqual({ id: n });
     });
-    fc.assert(property, seeded);
+    await fc.assert(property, seeded);
   });
 
-  it('leaves every other value as JSON.parse reads it', () => {
+  it('leaves every other value as JSON.parse reads it', async () => {
     const text = '[9007199254740991,-9007199254740991,1e21,1.5e300,9007199254740993.5,"9007199254740993",-0]';
     expect(decode(text)).toEqual(JSON.parse(text));
     const beside = fc.property(fc.json(), (json) => {
       fc.pre(!/\d{16}/.test(json));
       expect(parseJson(`[9007199254740993,${json}]`)).toEqual([9007199254740993n, JSON.parse(json)]);
     });
-    fc.assert(beside, seeded);
+    await fc.assert(beside, seeded);
   });
 
   it('is told from the digits in strings, names, fractions and exponents', () => {
@@ -52,7 +52,7 @@ describe('an integer past 2^53', () => {
   });
 });
 
-it('finds the same nesting in a large text as in a small one', () => {
+it('finds the same nesting in a large text as in a small one', async () => {
   const depthOf = (value) =>
     typeof value === 'object' && value ? 1 + Math.max(0, ...Object.values(value).map(depthOf)) : 0;
   const padding = ' '.repeat(2 ** 21);
@@ -63,7 +63,7 @@ it('finds the same nesting in a large text as in a small one', () => {
       else parse();
     }
   });
-  fc.assert(property, { ...seeded, numRuns: 40 });
+  await fc.assert(property, { ...seeded, numRuns: 40 });
   expect(() => decode('['.repeat(4_000_000))).toThrow('the body nests deeper than 64');
 });
 

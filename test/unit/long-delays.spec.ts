@@ -1,6 +1,6 @@
 import { expect, it } from '@jest/globals';
 import { Test } from '@nestjs/testing';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { wrap } from '../../lib/delay/delayed-message.js';
 import { RmqModule, RmqPublisher } from '../../lib/index.js';
 import { RmqTestKit } from '../../lib/testing/index.js';
@@ -16,7 +16,7 @@ it('publishes each delay of up to a year once, never early and at most 100 ms la
   const imports = [RmqModule.forRoot({ url: 'amqp://127.0.0.1:1', delayQueue: 'later', exchanges })];
   const app = await kit.startWorker(Test.createTestingModule({ imports }).setLogger(recordingLogger().logger));
   // Ten times the one before, give or take, so that every step of the ladder is used.
-  const jitter = fc.sample(fc.nat(99), { seed: 13, numRuns: 8 });
+  const jitter = await fc.sample(fc.nat(99), { seed: 13, numRuns: 8 });
   const delays = [...jitter.map((percent, at) => 10 ** at * (100 + percent)), YEAR_MS];
   for (const delayMs of delays) await app.get(RmqPublisher).publish('events', String(delayMs), {}, { delayMs });
 

@@ -1,7 +1,7 @@
 import { describe, expect, it } from '@jest/globals';
 import { BadRequestException, HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { optimalPrefetch, PermanentError, PublishError, TransientError } from '../../lib/index.js';
 import { Chain, Chained } from '../../lib/collections/chain.js';
 import { diagnose } from '../../lib/policy/classify.js';
@@ -56,7 +56,7 @@ describe('diagnose', () => {
 });
 
 describe('reasonOf', () => {
-  it('is one printable line of bounded length, for anything thrown', () => {
+  it('is one printable line of bounded length, for anything thrown', async () => {
     const thrown = fc.oneof(
       fc.anything(),
       fc.string({ unit: 'binary', maxLength: 3_000, size: 'max' }).map((text) => new Error(text)),
@@ -64,7 +64,7 @@ describe('reasonOf', () => {
     const property = fc.property(thrown, (error) => {
       expect(reasonOf(error)).toMatch(/^\P{Cc}{0,1000}$/u);
     });
-    fc.assert(property, { ...seeded, numRuns: 100 });
+    await fc.assert(property, { ...seeded, numRuns: 100 });
   });
 
   it('masks passwords in URLs', () => {
@@ -77,7 +77,7 @@ describe('optimalPrefetch', () => {
     expect(optimalPrefetch({ concurrency: 50, roundTripMs: 10, handlingMs: 50 })).toBe(60);
   });
 
-  it('stays within its caps', () => {
+  it('stays within its caps', async () => {
     const inputs = fc.record({
       concurrency: fc.integer({ min: 1, max: 5_000 }),
       roundTripMs: fc.nat(500),
@@ -89,11 +89,11 @@ describe('optimalPrefetch', () => {
       expect(Number.isInteger(window) && window >= 1 && window <= 2_048).toBe(true);
       expect(window * given.messageBytes).toBeLessThanOrEqual(32 * 2 ** 20);
     });
-    fc.assert(property, seeded);
+    await fc.assert(property, seeded);
   });
 });
 
-it('Fifo behaves as an array does, across its compactions', () => {
+it('Fifo behaves as an array does, across its compactions', async () => {
   const property = fc.property(fc.array(fc.integer({ min: -1_500, max: 1_500 }), { maxLength: 8 }), (moves) => {
     const [fifo, model, taken, expected] = [new Fifo(), [], [], []];
     let next = 0;
@@ -103,10 +103,10 @@ it('Fifo behaves as an array does, across its compactions', () => {
     }
     expect([taken, fifo.toArray(), fifo.length, fifo.first]).toEqual([expected, model, model.length, model[0]]);
   });
-  fc.assert(property, { ...seeded, numRuns: 50 });
+  await fc.assert(property, { ...seeded, numRuns: 50 });
 });
 
-it('Chain behaves as a Set does', () => {
+it('Chain behaves as a Set does', async () => {
   const moves = fc.array(fc.tuple(fc.constantFrom('add', 'add', 'remove', 'remove', 'takeAll'), fc.nat(5)));
   const property = fc.property(moves, (steps) => {
     const items = Array.from({ length: 6 }, () => new Chained());
@@ -125,5 +125,5 @@ it('Chain behaves as a Set does', () => {
       expect([places(chain), chain.size]).toEqual([places(model), model.size]);
     }
   });
-  fc.assert(property, seeded);
+  await fc.assert(property, seeded);
 });

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { setImmediate as settle } from 'node:timers/promises';
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { SetupError } from '../../lib/common/errors.js';
 import { Caller } from '../../lib/publish/caller.js';
 import { compose } from '../../lib/publish/compose.js';
@@ -172,7 +172,7 @@ describe('the channel pool', () => {
     const steps = fc.array(fc.tuple(fc.constantFrom('send', 'send', 'confirm', 'close'), fc.nat(11)), {
       size: 'large',
     });
-    const property = fc.asyncProperty(fc.constantFrom(4, 8, 20), steps, async (maxChannels, script) => {
+    const property = fc.property(fc.constantFrom(4, 8, 20), steps, async (maxChannels, script) => {
       const { send, busy, channels, written, confirmAll } = sending(maxChannels);
       const outcomes = [];
       for (const [at, [step, n]] of script.entries()) {

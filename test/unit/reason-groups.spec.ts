@@ -1,5 +1,5 @@
 import { describe, expect, it } from '@jest/globals';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { ReasonGroups, reasonMatcher } from '../../lib/operate/reason-groups.js';
 
 describe('groups of reasons', () => {
@@ -13,9 +13,9 @@ describe('groups of reasons', () => {
     expect(groups.largestFirst()).toMatchObject([{ reason, count: reasons.length }]);
   });
 
-  it('give a reason that selects every member', () => {
+  it('give a reason that selects every member', async () => {
     const unit = fc.constantFrom('a', 'B', '1', '2', '-', '#', ' ', '(', '.', '\\', '$&');
-    fc.assert(
+    await fc.assert(
       fc.property(fc.array(fc.string({ unit, maxLength: 5 }), { size: 'large' }), (reasons) => {
         const groups = new ReasonGroups();
         const joined = reasons.map((reason) => groups.add({ reason, deadAt: undefined }).group);

@@ -2,7 +2,7 @@ import { afterEach, describe, expect, it, jest } from '@jest/globals';
 import { ValidationPipe } from '@nestjs/common';
 import type { ValidationPipeOptions } from '@nestjs/common';
 import { Validator } from 'class-validator';
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import { FastValidationPipe } from '../../lib/nest/validation/fast-validation.pipe.js';
 import { InstanceBuilder } from '../../lib/nest/validation/instance-builder.js';
 import { calls, Delegating, Irregular, Signup } from './validation/dtos.js';
@@ -47,7 +47,7 @@ describe('FastValidationPipe against ValidationPipe', () => {
     const served = { byPlan: 0, refused: 0 };
 
     for (const [type, valid] of validPayloads) {
-      const property = fc.asyncProperty(mutated(valid), async (payload) => {
+      const property = fc.property(mutated(valid), async (payload) => {
         const expected = await observe(stock, type, payload);
         validations.mockClear();
         expect(await observe(fast, type, payload)).toEqual(expected);
@@ -64,7 +64,7 @@ describe('FastValidationPipe against ValidationPipe', () => {
 
   it('gives the same outcome for payloads that are no object, and for types that are no DTO', async () => {
     const types = fc.constantFrom<unknown>(...validPayloads.keys(), undefined, Object, String, Number, Array);
-    const property = fc.asyncProperty(
+    const property = fc.property(
       types,
       fc.option(fc.jsonValue(), { nil: undefined }),
       fc.boolean(),
@@ -88,7 +88,7 @@ describe('a plan', () => {
 
       for (const whitelist of [false, true]) {
         const pipe = new FastValidationPipe({ transform: true, whitelist });
-        for (const payload of fc.sample(valid, { seed, numRuns: 30 })) {
+        for (const payload of await fc.sample(valid, { seed, numRuns: 30 })) {
           const result = pipe.check(payload, bodyOf(type));
           expect(result instanceof Promise).toBe(type === Signup);
           expect(await result).toBeInstanceOf(type);

@@ -31,7 +31,7 @@ function invokeBatch(attempt: Attempt): Promise<unknown> {
   const { handler, items } = attempt;
   const memberOf = ({ checked, payload }: Item): unknown => (checked ? checked.value : handler.checkMember(payload));
   if (items.every(({ checked }) => checked)) return handler.invoke(items.map(memberOf), attempt);
-  const members = items.map((item) => new Promise((resolve) => resolve(memberOf(item))));
+  const members = items.map((item) => Promise.try(memberOf, item));
   return Promise.all(members).then((values) => handler.invoke(values, attempt));
 }
 

@@ -1,4 +1,4 @@
-import fc from 'fast-check';
+import * as fc from 'fast-check';
 import * as dto from './dtos.js';
 
 const shape = (required: object, optional: object = {}): fc.Arbitrary<any> =>
