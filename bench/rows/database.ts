@@ -25,7 +25,7 @@ export const DATABASE: readonly Row[] = [
   {
     id: 'relay-large',
     title: 'Relaying 100,000 rows, a million, and 100,000 behind a million delayed ones',
-    note: 'Resident memory includes garbage that Node has yet to collect, and a short run ends before that levels off.',
+    note: 'Resident memory includes garbage that Node has yet to collect.',
     kind: 'relay',
     ...once(100_000),
     entries: [

@@ -35,7 +35,6 @@ export async function runRow(services: Services, row: Row, entries: readonly Ent
       const runner = new Runner(services, row, entry, queues, plan.scale);
       pacers.push(new Pacer(runner, row, plan.scale));
     }
-    await Promise.all(pacers.map(({ runner }) => runner.ready()));
     if (!row.isCold) for (const pacer of pacers) await pacer.warmUp();
     for (let round = 0; round < rounds; round++) {
       for (const pacer of round % 2 ? pacers.toReversed() : pacers) {

@@ -44,7 +44,7 @@ export interface Trial {
 
 /** One entry of one row, with its processes. */
 export class Runner {
-  private readonly processes: ContenderProcess[];
+  private readonly processes: ContenderProcess[] = [];
   /** Fills the outbox, so that the relay's process has only its own memory to show. */
   private readonly enqueuer: ContenderProcess | undefined;
 
@@ -55,12 +55,7 @@ export class Runner {
     private readonly queues: readonly string[],
     private readonly scale: number,
   ) {
-    this.processes = ROLES[row.kind].map((role) => new ContenderProcess(entry, role));
     this.enqueuer = row.kind === 'relay' ? new ContenderProcess(entry, 'enqueue') : undefined;
-  }
-
-  async ready(): Promise<void> {
-    await Promise.all([...this.processes, this.enqueuer].map((process) => process?.ready));
   }
 
   /** Rejects unless every message was dealt with, as both the process and the servers see it. */
@@ -68,6 +63,7 @@ export class Runner {
     try {
       const task = this.taskFor(trial);
       await this.prepare(task);
+      await this.startProcesses();
       await untilIdle(IDLE_PATIENCE_MS * this.scale);
       const outcomes = await this.run(task, trial.profile);
       await this.verify(task);
@@ -107,10 +103,18 @@ export class Runner {
     if (row.kind === 'consume') await services.broker.fill(task, row.bodyBytes);
     if (row.kind === 'dead-letters') await services.broker.fillDead(task);
     if (!enqueuer) return;
+    await enqueuer.ready;
     await enqueuer.ask({ type: 'start', task: { ...task, role: 'enqueue' } });
     await enqueuer.ask({ type: 'finish' });
     await enqueuer.ask({ type: 'stop' });
     await services.database.analyze();
+  }
+
+  /** Not before the first backlog is in place: Node shrinks the heap of a process that waits, which then runs slower. */
+  private async startProcesses(): Promise<void> {
+    const { processes, row, entry } = this;
+    if (!processes.length) processes.push(...ROLES[row.kind].map((role) => new ContenderProcess(entry, role)));
+    await Promise.all(processes.map(({ ready }) => ready));
   }
 
   private async run(task: Task, profile: string | undefined): Promise<Outcome[]> {

@@ -4,7 +4,7 @@ import postgres from '@prisma/orm-postgres/runtime';
 /** A Prisma 8 contract with the model `Effect`. @param {string} namespace The schema that has its table. */
 const effectsContract = (namespace) =>
   defineContract(
-    { requiredCapabilities: [...postgres15, ...postgresDriver], namespaces: namespace === 'public' ? [] : [namespace] },
+    { requiredCapabilities: [...postgres15, ...postgresDriver], namespaces: [namespace] },
     ({ field, model, type }) => ({
       models: {
         Effect: model('Effect', { namespace, fields: { id: field.column(type.String()).id() } }).sql({
