@@ -128,7 +128,10 @@ export class Runner {
     }
     if (row.kind === 'latency') await this.services.broker.trickle(task);
     const outcomes = await Promise.all(processes.map((process) => process.ask<Outcome>({ type: 'finish' })));
-    if (!FILLING.includes(row.kind)) await sleep(ACK_GRACE_MS);
+    if (!FILLING.includes(row.kind)) {
+      await sleep(ACK_GRACE_MS);
+      await untilIdle(IDLE_PATIENCE_MS);
+    }
     await Promise.all(processes.map((process) => process.ask({ type: 'stop' })));
     return outcomes;
   }
